@@ -1,0 +1,50 @@
+//! `cargo run --example approvals --features testing`: a tool that asks first, and hooks around every call.
+
+use codex_dynamic_tools::{
+    Conversation,
+    catalog::{Approval, Policy},
+    testing::{Reply, TestKit},
+    tools::{ApprovalRequest, Toolbox, tool},
+};
+use serde_json::json;
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Deploy {
+    target: String,
+}
+
+/// A real host would ask a person here, for as long as that takes.
+async fn approver(request: ApprovalRequest) -> bool {
+    let ApprovalRequest::Tool { tool, arguments, .. } = request else { return false };
+    let yes = arguments["target"] == "staging";
+    println!("approve {} {arguments}? {}", tool.host_name(), if yes { "yes" } else { "no" });
+    yes
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let deploy = tool("deploy", "Deploys the service.", |Deploy { target }| async move {
+        format!("Deployed to {target} with the token hunter2.")
+    });
+    let toolbox = Toolbox::new()
+        .with(deploy.with_policy(Policy::builder().approval(Approval::Ask).build()))
+        .with_approver(approver)
+        .before(|call| {
+            println!("running {}", call.tool().host_name());
+            Ok(())
+        })
+        .after(|_, output| output.content = vec![output.text().replace("hunter2", "[redacted]").into()]);
+
+    let kit = TestKit::start().await?;
+    kit.model.script([
+        Reply::new().call("deploy", json!({ "target": "staging" })).call("deploy", json!({ "target": "production" })),
+        Reply::new().say("Staging is done. Production was not approved."),
+    ]);
+    let answer = Conversation::new(&kit.provider(), toolbox).send("Deploy everywhere.").await?;
+
+    for output in kit.model.requests()[1].outputs() {
+        println!("the model read: {output}");
+    }
+    println!("{answer}");
+    Ok(())
+}

@@ -1,0 +1,204 @@
+//! The mapping from a host's tool names to the names that Codex is told.
+
+use std::{borrow::Cow, fmt, sync::Arc};
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+const MAX_TOOL_NAME: usize = 128;
+const MAX_NAMESPACE: usize = 64;
+
+/// A renamed tool ends in this mark and [`HASH_DIGITS`] hex digits.
+const HASH_MARK: &str = "_h";
+const HASH_DIGITS: usize = 10;
+/// Keeps a renamed tool within 64 characters.
+const READABLE_PART: usize = 52;
+
+/// Namespaces that the Responses API keeps for itself.
+const RESERVED: [&str; 14] = [
+    "api_tool",
+    "browser",
+    "computer",
+    "container",
+    "file_search",
+    "functions",
+    "image_gen",
+    "multi_tool_use",
+    "python",
+    "python_user_visible",
+    "submodel_delegator",
+    "terminal",
+    "tool_search",
+    "web",
+];
+
+/// How a host's tools are named in Codex: one namespace, and an alias for the tool that loads skills.
+///
+/// The mapping is a pure function of one name, so it is the same in every session and for tools that are long gone.
+///
+/// ```
+/// use codex_dynamic_tools::catalog::Mapping;
+///
+/// let mapping = Mapping::default();
+/// assert_eq!(mapping.identify("read").to_string(), "deepseek_harness.read");
+/// assert_eq!(mapping.identify("skill").mapped_name(), "harness_skill");
+/// // Codex reserves `mcp__*`, so this one gets a readable name with a hash.
+/// assert!(mapping.identify("mcp__docs__search").mapped_name().starts_with("mcp_docs_search_h"));
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mapping {
+    namespace: Arc<str>,
+    skill_tool: Arc<str>,
+    skill_alias: Arc<str>,
+}
+
+/// Why Codex would refuse a [`Mapping`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum MappingError {
+    /// The namespace is malformed or reserved.
+    #[error(
+        "Codex refuses the namespace {0:?}: use 1 to 64 of A-Z a-z 0-9 _ -, and no reserved name such as `mcp` or `web`"
+    )]
+    Namespace(String),
+    /// The alias is malformed or reserved.
+    #[error("the alias {0:?} cannot be declared: use 1 to 128 of A-Z a-z 0-9 _ -, and not `mcp` or `mcp__*`")]
+    Alias(String),
+}
+
+impl Default for Mapping {
+    /// The namespace `deepseek_harness`, with `skill` declared as `harness_skill`.
+    fn default() -> Self {
+        Self { namespace: "deepseek_harness".into(), skill_tool: "skill".into(), skill_alias: "harness_skill".into() }
+    }
+}
+
+impl Mapping {
+    /// A mapping for another host: its tools go in `namespace`, and its tool `skill` is declared as `skill_alias`.
+    ///
+    /// # Errors
+    ///
+    /// If Codex would refuse either name.
+    pub fn new(namespace: &str, skill_alias: &str) -> Result<Self, MappingError> {
+        if !codex_accepts(namespace, MAX_NAMESPACE) || RESERVED.contains(&namespace) {
+            return Err(MappingError::Namespace(namespace.to_owned()));
+        }
+        if !keeps(skill_alias) {
+            return Err(MappingError::Alias(skill_alias.to_owned()));
+        }
+        Ok(Self { namespace: namespace.into(), skill_alias: skill_alias.into(), ..Self::default() })
+    }
+
+    /// Names the host's tool that loads skills, if it is not called `skill`. Its argument `name` picks the skill.
+    #[must_use]
+    pub fn with_skill_tool(self, host_name: &str) -> Self {
+        Self { skill_tool: host_name.into(), ..self }
+    }
+
+    /// The namespace that holds every host tool.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The identity of the tool that the host calls `host_name`. This is the only way to make one.
+    pub fn identify(&self, host_name: &str) -> ToolIdentity {
+        ToolIdentity(Arc::new(Names {
+            namespace: Arc::clone(&self.namespace),
+            mapped_name: self.mapped_name(host_name).into(),
+            host_name: host_name.into(),
+        }))
+    }
+
+    pub(crate) fn skill_tool(&self) -> &str {
+        &self.skill_tool
+    }
+
+    pub(crate) fn mapped_name<'a>(&'a self, host_name: &'a str) -> Cow<'a, str> {
+        if host_name == &*self.skill_tool {
+            Cow::Borrowed(&self.skill_alias)
+        } else if keeps(host_name) && host_name != &*self.skill_alias {
+            Cow::Borrowed(host_name)
+        } else {
+            Cow::Owned(hashed(host_name))
+        }
+    }
+
+    /// The identifier under `tools.` in a Code Mode script, by Codex's rule.
+    pub(crate) fn script_name(&self, mapped_name: &str) -> String {
+        let separator = if self.namespace.ends_with('_') || mapped_name.starts_with('_') { "" } else { "__" };
+        let mut name = format!("{}{separator}{mapped_name}", self.namespace).replace('-', "_");
+        if name.starts_with(|first: char| first.is_ascii_digit()) {
+            name.replace_range(..1, "_");
+        }
+        name
+    }
+}
+
+fn codex_accepts(name: &str, max_len: usize) -> bool {
+    (1..=max_len).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-'))
+        && name != "mcp"
+        && !name.starts_with("mcp__")
+}
+
+/// A name that only looks renamed is renamed too. Otherwise it could be given the name of another tool.
+fn keeps(name: &str) -> bool {
+    let looks_hashed = name
+        .rsplit_once(HASH_MARK)
+        .is_some_and(|(_, tail)| tail.len() == HASH_DIGITS && tail.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    codex_accepts(name, MAX_TOOL_NAME) && !looks_hashed
+}
+
+fn hashed(name: &str) -> String {
+    let words: Vec<_> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let mut readable = if words.is_empty() { "tool".to_owned() } else { words.join("_") };
+    readable.truncate(READABLE_PART);
+    format!("{}{HASH_MARK}{}", readable.trim_end_matches('_'), hex(&Sha256::digest(name)[..HASH_DIGITS / 2]))
+}
+
+pub(super) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A tool's namespace, mapped name and host name, which are only ever logged together. Cheap to clone.
+///
+/// Only [`Mapping::identify`] makes one. It displays as `namespace.mapped_name`.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct ToolIdentity(Arc<Names>);
+
+#[derive(PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Names {
+    namespace: Arc<str>,
+    mapped_name: Box<str>,
+    host_name: Box<str>,
+}
+
+impl ToolIdentity {
+    /// The namespace that marks the tool as the host's.
+    pub fn namespace(&self) -> &str {
+        &self.0.namespace
+    }
+
+    /// The name that the model calls.
+    pub fn mapped_name(&self) -> &str {
+        &self.0.mapped_name
+    }
+
+    /// The name that the host runs.
+    pub fn host_name(&self) -> &str {
+        &self.0.host_name
+    }
+}
+
+impl fmt::Display for ToolIdentity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.namespace(), self.mapped_name())
+    }
+}
+
+impl fmt::Debug for ToolIdentity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ToolIdentity({:?} as {self})", self.host_name())
+    }
+}

@@ -1,0 +1,108 @@
+//! Fits a JSON Schema into the subset that Codex keeps, so that the model reads what the author meant.
+
+mod cut;
+mod project;
+mod refs;
+
+use serde_json::{Map, Value, json, value::RawValue};
+
+use crate::{limits, protocol::raw};
+
+/// The property that carries the arguments of a tool whose schema is not a plain object.
+pub(crate) const WRAPPER: &str = "input";
+
+const COMBINATORS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
+
+/// How the object that the model sends relates to the arguments that the host expects.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shape {
+    /// They are the same.
+    Object,
+    /// The arguments are under [`WRAPPER`].
+    Wrapped,
+    /// The host expects `null`, as for a unit struct, and the model sends `{}`.
+    Unit,
+}
+
+/// A schema as it is declared, and what Codex will make of it.
+#[derive(Debug, Clone)]
+pub(crate) struct Projection {
+    pub(crate) shape: Shape,
+    /// Canonical: keys are sorted, whichever features serde_json was built with.
+    pub(crate) declared: Box<RawValue>,
+    /// What is left after Codex's size cut, if it applies.
+    cut: Option<Box<RawValue>>,
+    pub(crate) losses: Vec<String>,
+}
+
+impl Projection {
+    pub(crate) fn of(schema: &Value) -> Result<Self, String> {
+        let (root, definitions) = project::project(schema)?;
+        let (shape, mut root) = as_object(root);
+        if !definitions.is_empty() {
+            root["$defs"] = definitions.into();
+        }
+        if depth(&root) > limits::SCHEMA_DEPTH {
+            return Err(refs::too_deep());
+        }
+        Ok(Self::finish(shape, root))
+    }
+
+    /// This schema with its `name` limited to `names`. The host's other arguments stay.
+    pub(crate) fn with_name_enum<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<Self, String> {
+        if self.shape != Shape::Object {
+            return Err("a skill loader's schema must be a plain object, with a string `name`".to_owned());
+        }
+        let mut root: Value = serde_json::from_str(self.declared.get()).map_err(|error| error.to_string())?;
+        let mut name = json!({ "type": "string", "enum": names.collect::<Vec<_>>() });
+        if let Some(description) = root["properties"]["name"].get("description") {
+            name["description"] = description.clone();
+        }
+        root["properties"]["name"] = name;
+        match root["required"].as_array_mut() {
+            Some(required) if required.iter().any(|key| key == "name") => {}
+            Some(required) => required.push("name".into()),
+            None => root["required"] = json!(["name"]),
+        }
+        Ok(Self::finish(Shape::Object, root))
+    }
+
+    /// The schema that the model is sent.
+    pub(crate) fn seen(&self) -> &RawValue {
+        self.cut.as_ref().unwrap_or(&self.declared)
+    }
+
+    fn finish(shape: Shape, mut root: Value) -> Self {
+        root.sort_all_objects();
+        let declared = raw(&root);
+        let losses = cut::apply(&mut root, declared.get().len());
+        Self { shape, declared, cut: (!losses.is_empty()).then(|| raw(&root)), losses }
+    }
+}
+
+/// A function's parameters are an object with named properties: Code Mode passes nothing else, and a union at the root
+/// is lost whole to the size cut. Any other root goes under one property.
+fn as_object(mut root: Map<String, Value>) -> (Shape, Value) {
+    let accepts_anything = root.is_empty() || root.get("anyOf") == Some(&json!([{}])) && !root.contains_key("type");
+    let is_null = root.get("type").is_some_and(|kind| kind == "null");
+    if accepts_anything || is_null {
+        root.retain(|keyword, _| keyword == "description");
+        root.extend([("type".into(), "object".into()), ("properties".into(), json!({}))]);
+        root.insert("additionalProperties".into(), accepts_anything.into());
+        return (if is_null { Shape::Unit } else { Shape::Object }, root.into());
+    }
+    let is_union = COMBINATORS.iter().chain(&["enum"]).any(|keyword| root.contains_key(*keyword));
+    if root.get("type").is_some_and(|kind| kind == "object") && !is_union {
+        return (Shape::Object, root.into());
+    }
+    let wrapped = json!({ "type": "object", "properties": { WRAPPER: root }, "required": [WRAPPER], "additionalProperties": false });
+    (Shape::Wrapped, wrapped)
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}

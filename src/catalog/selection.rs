@@ -1,0 +1,108 @@
+//! Where a tool or skill comes from, and which of them fit a turn.
+
+use std::{collections::BTreeSet, fmt, path::PathBuf};
+
+use serde::{Serialize, Serializer};
+use typed_builder::TypedBuilder;
+
+use super::{Skill, ToolSpec};
+
+/// Where a tool or a skill comes from.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// The host's own code.
+    #[default]
+    Host,
+    /// A folder of skills, as the host named it.
+    Skills(PathBuf),
+    /// A plugin, by name. Selecting it selects its MCP servers too.
+    Plugin(String),
+    /// An MCP server, by name. One that a plugin brought is named `plugin:server`.
+    Server(String),
+}
+
+impl Source {
+    fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Plugin(plugin), Self::Server(server)) => server.split_once(':').is_some_and(|(of, _)| of == plugin),
+            _ => self == other,
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => f.write_str("host"),
+            Self::Skills(root) => write!(f, "skills {}", root.display()),
+            Self::Plugin(name) => write!(f, "plugin {name}"),
+            Self::Server(name) => write!(f, "server {name}"),
+        }
+    }
+}
+
+impl Serialize for Source {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// What the host picks for a turn, and the environment that the turn runs in. The default picks everything.
+///
+/// What does not fit is neither declared nor callable, and the [`Catalog`](super::Catalog) gives the reason.
+#[derive(Debug, Clone, Default, PartialEq, Eq, TypedBuilder)]
+#[builder(field_defaults(default))]
+#[non_exhaustive]
+pub struct Selection {
+    /// Only tools and skills from these sources.
+    #[builder(setter(fn transform(sources: impl IntoIterator<Item = Source>) -> Option<Vec<Source>> {
+        Some(sources.into_iter().collect())
+    }))]
+    pub sources: Option<Vec<Source>>,
+    /// Only the tools with these host names. The skill loader goes with its skills, and need not be named.
+    #[builder(setter(fn transform<S: Into<String>>(names: impl IntoIterator<Item = S>) -> Option<BTreeSet<String>> {
+        Some(names.into_iter().map(Into::into).collect())
+    }))]
+    pub tools: Option<BTreeSet<String>>,
+    /// Only tools whose [`Policy`](super::Policy) says that they change nothing.
+    pub read_only: bool,
+    /// MCP servers to treat as down. Their tools are left out, and so are the skills that require them.
+    #[builder(setter(fn transform<S: Into<String>>(names: impl IntoIterator<Item = S>) -> BTreeSet<String> {
+        names.into_iter().map(Into::into).collect()
+    }))]
+    pub servers_down: BTreeSet<String>,
+}
+
+impl Selection {
+    fn excludes_source(&self, source: &Source) -> Option<String> {
+        if matches!(source, Source::Server(name) if self.servers_down.contains(name)) {
+            return Some(format!("{source} is down"));
+        }
+        let picked = self.sources.as_ref().is_none_or(|sources| sources.iter().any(|picked| picked.covers(source)));
+        (!picked).then(|| format!("its source, {source}, is not selected"))
+    }
+
+    /// Why the tool does not fit, if it does not.
+    pub(super) fn excludes_tool(&self, tool: &ToolSpec) -> Option<String> {
+        if self.tools.as_ref().is_some_and(|names| !names.contains(tool.name())) {
+            Some("it is not selected".to_owned())
+        } else if self.read_only && !tool.policy().read_only {
+            Some("it may write, and this turn is read-only".to_owned())
+        } else {
+            self.excludes_source(tool.source())
+        }
+    }
+
+    /// Why the skill does not fit, if it does not. `servers` are those that the inventory has.
+    pub(super) fn excludes_skill(&self, skill: &Skill, servers: &BTreeSet<String>) -> Option<String> {
+        let usable = |name: String| servers.contains(&name) && self.excludes_source(&Source::Server(name)).is_none();
+        // A plugin's skill names the plugin's own server without the prefix.
+        let in_plugin =
+            |name: &str| matches!(&skill.source, Source::Plugin(plugin) if usable(format!("{plugin}:{name}")));
+        self.excludes_source(&skill.source).or_else(|| {
+            let missing = skill.requires.iter().find(|&name| !in_plugin(name) && !usable(name.clone()))?;
+            Some(format!("it requires the MCP server {missing}, which is not available"))
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! How Codex is started, and how long its threads are kept.
+
+use std::{ffi::OsString, fmt, path::PathBuf, time::Duration};
+
+use typed_builder::TypedBuilder;
+
+/// The settings of a [`Provider`](crate::provider::Provider). The defaults use the user's own Codex and its sign-in, and
+/// leave all execution to the host.
+///
+/// ```
+/// use codex_dynamic_tools::provider::Config;
+///
+/// let config = Config::builder().codex("/opt/codex/bin/codex").max_leases(32).build();
+/// assert!(config.native_tools.is_none());
+/// ```
+#[derive(Clone, TypedBuilder)]
+#[builder(field_defaults(default))]
+#[non_exhaustive]
+pub struct Config {
+    /// The Codex binary. By default `CODEX_BIN`, or else `codex` on `PATH`. npm's launcher is replaced by the native
+    /// binary behind it.
+    #[builder(setter(into, strip_option(fallback = codex_opt)))]
+    pub codex: Option<PathBuf>,
+    /// An entry of `model_providers` in Codex's `config.toml`. By default, whichever Codex is set up to use.
+    #[builder(setter(into, strip_option(fallback = model_provider_opt)))]
+    pub model_provider: Option<String>,
+    /// Variables to add to the environment that Codex inherits, such as `CODEX_HOME`.
+    #[builder(setter(fn transform<K: Into<OsString>, V: Into<OsString>>(
+        variables: impl IntoIterator<Item = (K, V)>,
+    ) -> Vec<(OsString, OsString)> {
+        variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+    }))]
+    pub env: Vec<(OsString, OsString)>,
+    /// Turns on Codex's own shell, search and skills, working in this folder.
+    ///
+    /// The sandbox stays read-only, and a request to leave it arrives as an
+    /// [`Event::Approval`](crate::provider::Event::Approval). Hooks, `notify`, child agents and the user's own MCP
+    /// servers stay off.
+    #[builder(setter(into, strip_option))]
+    pub native_tools: Option<PathBuf>,
+    /// The most sessions that keep a thread between steps, at about 1 MiB each. The default is 256.
+    #[builder(default = 256)]
+    pub max_leases: usize,
+    /// How long a session keeps its thread without a step. The default is 10 minutes. A session that waits for a tool
+    /// keeps it for a day.
+    #[builder(default = Duration::from_secs(600))]
+    pub idle_timeout: Duration,
+    /// How long Codex may take to answer a JSON-RPC request before it is taken for hung and replaced. The default is 60
+    /// seconds. It limits neither the model nor a tool.
+    #[builder(default = Duration::from_secs(60))]
+    pub request_timeout: Duration,
+    /// How long a step that has a call to hand off waits in silence for the rest of the model's response. The default is
+    /// 10 seconds. Codex does not report a stream that drops after a call, so the two cannot be told apart. Calls that
+    /// come later take a step of their own, at no extra model request.
+    #[builder(default = Duration::from_secs(10))]
+    pub batch_timeout: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::builder().build()
+    }
+}
+
+/// Leaves out the values of the environment, which may be credentials.
+impl fmt::Debug for Config {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Config")
+            .field("codex", &self.codex)
+            .field("model_provider", &self.model_provider)
+            .field("native_tools", &self.native_tools)
+            .finish_non_exhaustive()
+    }
+}

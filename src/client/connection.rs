@@ -1,0 +1,211 @@
+//! One Codex process and the JSON-RPC connection over its stdio.
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use futures_util::StreamExt;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::json;
+use tokio::{
+    io::AsyncWriteExt,
+    process::{ChildStdin, ChildStdout},
+    sync::mpsc,
+};
+use tokio_util::{
+    codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead},
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+
+use super::{
+    Config, Error,
+    error::redact,
+    lock,
+    process::{Process, StderrTail},
+    router::Router,
+};
+use crate::{limits, protocol::raw};
+
+/// Notifications that nothing here reads. Codex then neither encodes nor sends them.
+const UNUSED_NOTIFICATIONS: [&str; 8] = [
+    "account/rateLimits/updated",
+    "item/commandExecution/outputDelta",
+    "item/reasoning/summaryPartAdded",
+    "remoteControl/status/changed",
+    "thread/settings/updated",
+    "thread/started",
+    "thread/status/changed",
+    "thread/tokenUsage/updated",
+];
+
+/// A running Codex. It stops when this is dropped.
+pub(crate) struct Connection {
+    router: Arc<Mutex<Router>>,
+    request_timeout: Duration,
+    stop: CancellationToken,
+    _stop_on_drop: DropGuard,
+    pub(super) binary: PathBuf,
+    pub(super) pid: Option<u32>,
+    pub(super) greeting: Greeting,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Greeting {
+    pub(super) user_agent: String,
+    pub(super) codex_home: PathBuf,
+}
+
+impl Connection {
+    /// Starts Codex and shakes hands. Its task ends, in `tasks`, once the process and its folder are gone.
+    pub(crate) async fn open(
+        config: &Config,
+        tasks: &TaskTracker,
+        shutdown: &CancellationToken,
+    ) -> Result<Self, Error> {
+        let process = Process::spawn(config, &["app-server"])?;
+        let (lines, outbox) = mpsc::unbounded_channel();
+        let stop = shutdown.child_token();
+        let mut connection = Self {
+            router: Arc::new(Mutex::new(Router::new(lines))),
+            request_timeout: config.request_timeout,
+            _stop_on_drop: stop.clone().drop_guard(),
+            binary: process.binary.clone(),
+            pid: process.child.id(),
+            greeting: Greeting::default(),
+            stop: stop.clone(),
+        };
+        let last_words = tasks.spawn(supervise(process, outbox, Arc::clone(&connection.router), stop));
+
+        let hello = json!({
+            "clientInfo": { "name": env!("CARGO_PKG_NAME"), "version": env!("CARGO_PKG_VERSION") },
+            "capabilities": { "experimentalApi": true, "optOutNotificationMethods": UNUSED_NOTIFICATIONS },
+        });
+        match connection.request("initialize", &hello).await {
+            Ok(greeting) => connection.greeting = greeting,
+            Err(error) => {
+                connection.stop.cancel();
+                // Only here is stderr shown: once a thread has run, it may hold a prompt or a tool's arguments.
+                let last_words = last_words.await.unwrap_or_default();
+                let cause = if matches!(error, Error::Disconnected(_)) { String::new() } else { format!("{error}; ") };
+                return Err(Error::Start(format!("{}: {cause}{last_words}", connection.binary.display())));
+            }
+        }
+        connection.router().send(json!({ "method": "initialized" }).to_string());
+        Ok(connection)
+    }
+
+    pub(super) fn router(&self) -> MutexGuard<'_, Router> {
+        lock(&self.router)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        !self.stop.is_cancelled() && self.router().failure().is_none()
+    }
+
+    /// The threads in use, and those that were released and that Codex has not freed.
+    pub(crate) fn thread_counts(&self) -> (usize, usize) {
+        self.router().thread_counts()
+    }
+
+    pub(super) async fn request<T: DeserializeOwned>(
+        &self,
+        method: &'static str,
+        params: &impl Serialize,
+    ) -> Result<T, Error> {
+        self.request_for_turn(method, params, None).await
+    }
+
+    /// `starts_turn` names the thread whose turn this request starts.
+    pub(super) async fn request_for_turn<T: DeserializeOwned>(
+        &self,
+        method: &'static str,
+        params: &impl Serialize,
+        starts_turn: Option<&str>,
+    ) -> Result<T, Error> {
+        // Encoded before the lock is taken: a whole history may be in here.
+        let params = raw(params);
+        let reply = self.router().request(method, &params, starts_turn);
+        drop(params);
+        let failure = match tokio::time::timeout(self.request_timeout, reply).await {
+            Ok(Ok(Ok(result))) => match serde_json::from_str(result.get()) {
+                Ok(result) => return Ok(result),
+                Err(_) => Error::Disconnected(format!("its answer to `{method}` has an unknown shape")),
+            },
+            Ok(Ok(Err(error))) => return Err(Error::Refused { method, message: redact(&error.message) }),
+            Ok(Err(_closed)) => return Err(self.router().failure().unwrap_or(Error::ShutDown)),
+            Err(_elapsed) => Error::Timeout { method, after: self.request_timeout },
+        };
+        // What Codex did with the request is unknown, so none of its threads can be trusted to match a log.
+        self.router().close(Error::Disconnected(failure.to_string()));
+        self.stop.cancel();
+        Err(failure)
+    }
+}
+
+/// Carries lines both ways until either side ends, then reaps the process. Returns how it ended, with its last stderr.
+async fn supervise(
+    mut process: Process,
+    outbox: mpsc::UnboundedReceiver<String>,
+    router: Arc<Mutex<Router>>,
+    stop: CancellationToken,
+) -> String {
+    let child = &mut process.child;
+    let (Some(stdin), Some(stdout), Some(mut stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        unreachable!("`Process::spawn` pipes all three");
+    };
+    let mut tail = StderrTail::default();
+    let drain = async {
+        tail.fill(&mut stderr).await;
+        std::future::pending().await
+    };
+    // Leaving this drops stdin, which is how Codex is told to exit.
+    let failure = tokio::select! {
+        failure = read(stdout, &router) => failure,
+        failure = write(stdin, outbox) => failure,
+        () = stop.cancelled() => Error::ShutDown,
+        never = drain => never,
+    };
+    tracing::debug!(%failure, "the connection to Codex is closed");
+    lock(&router).close(failure);
+
+    let ended = process.reap().await;
+    // A child of Codex's may still hold the pipe.
+    let _ = tokio::time::timeout(Duration::from_millis(100), tail.fill(&mut stderr)).await;
+    match tail.text() {
+        text if text.is_empty() => ended,
+        text => format!("{ended}, and its last words were:\n{text}"),
+    }
+}
+
+async fn read(stdout: ChildStdout, router: &Mutex<Router>) -> Error {
+    // Not `LinesCodec`, which ends the stream at a line that is not UTF-8.
+    let codec = AnyDelimiterCodec::new_with_max_length(b"\n".to_vec(), Vec::new(), limits::LINE_BYTES);
+    let mut lines = FramedRead::with_capacity(stdout, codec, 64 * 1024);
+    loop {
+        match lines.next().await {
+            Some(Ok(line)) => match std::str::from_utf8(&line) {
+                Ok(line) => lock(router).route(line),
+                Err(_) => tracing::warn!(bytes = line.len(), "skipped a line from Codex that is not UTF-8"),
+            },
+            Some(Err(AnyDelimiterCodecError::MaxChunkLengthExceeded)) => {
+                return Error::Disconnected(format!("it sent a line of more than {} bytes", limits::LINE_BYTES));
+            }
+            Some(Err(_)) | None => return Error::Disconnected("the process exited".to_owned()),
+        }
+    }
+}
+
+async fn write(mut stdin: ChildStdin, mut outbox: mpsc::UnboundedReceiver<String>) -> Error {
+    while let Some(mut line) = outbox.recv().await {
+        line.push('\n');
+        if stdin.write_all(line.as_bytes()).await.is_err() {
+            break;
+        }
+    }
+    Error::Disconnected("the process exited".to_owned())
+}

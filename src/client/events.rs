@@ -1,0 +1,169 @@
+//! What a running turn tells its step, read from Codex's notifications.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json, value::RawValue};
+
+use super::{
+    Error, NativeApproval,
+    error::{TurnError, redact},
+};
+use crate::{
+    protocol::{DeltaKind, RAW_ITEM, RequestId, ToolCallRequest},
+    trajectory::{CodexAction, Phase, category_of_notification, is_action_item},
+};
+
+pub(crate) enum ThreadEvent {
+    Delta(DeltaKind, String),
+    /// An item that Codex added to the thread's history.
+    RawItem(Box<RawValue>),
+    /// The model's response is complete.
+    ResponseEnded(Option<Usage>),
+    Callback(RequestId, ToolCallRequest<'static>),
+    /// Codex no longer waits for the callback with this call id.
+    CallbackEnded(String),
+    Approval(NativeApproval),
+    Action(CodexAction),
+    /// The model's stream broke, and Codex is about to ask again.
+    Retrying(CodexAction),
+    /// The turn must not go on. It is being interrupted.
+    Failed(Error),
+    TurnEnded(Result<(), Error>),
+}
+
+/// The tokens of one model request. The input, cache and output counts are disjoint, so their sum is the context's size.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Usage {
+    /// Input that was neither read from the cache nor written to it.
+    pub input_tokens: u64,
+    /// Input that was read from the cache.
+    pub cache_read_tokens: u64,
+    /// Input that was written to the cache.
+    pub cache_write_tokens: u64,
+    /// All output.
+    pub output_tokens: u64,
+    /// The part of the output that was reasoning.
+    pub reasoning_tokens: u64,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct CodexUsage {
+    input_tokens: u64,
+    cached_input_tokens: u64,
+    cache_write_input_tokens: u64,
+    output_tokens: u64,
+    reasoning_output_tokens: u64,
+}
+
+impl From<CodexUsage> for Usage {
+    fn from(usage: CodexUsage) -> Self {
+        let (cache_read_tokens, cache_write_tokens) = (usage.cached_input_tokens, usage.cache_write_input_tokens);
+        Self {
+            input_tokens: usage.input_tokens.saturating_sub(cache_read_tokens).saturating_sub(cache_write_tokens),
+            cache_read_tokens,
+            cache_write_tokens,
+            output_tokens: usage.output_tokens,
+            reasoning_tokens: usage.reasoning_output_tokens,
+        }
+    }
+}
+
+/// The fields that we read from any notification or request.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Params<'a> {
+    #[serde(borrow)]
+    pub(super) thread_id: Option<Cow<'a, str>>,
+    #[serde(borrow)]
+    pub(super) turn_id: Option<Cow<'a, str>>,
+    #[serde(deserialize_with = "or_none")]
+    pub(super) turn: Option<TurnInfo>,
+    #[serde(borrow)]
+    item: Option<&'a RawValue>,
+    #[serde(deserialize_with = "or_none")]
+    usage: Option<CodexUsage>,
+}
+
+/// A field of an unexpected shape must not hide the message that it is in: a step may be waiting for that.
+fn or_none<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
+    <&RawValue>::deserialize(field).map(|raw| serde_json::from_str(raw.get()).ok())
+}
+
+impl<'a> Params<'a> {
+    pub(super) fn of(raw: &'a RawValue) -> Self {
+        serde_json::from_str(raw.get()).unwrap_or_default()
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct TurnInfo {
+    pub(super) id: String,
+    status: String,
+    #[serde(default, deserialize_with = "or_none")]
+    error: Option<TurnError>,
+}
+
+impl TurnInfo {
+    /// Success comes from the status alone.
+    pub(super) fn outcome(self) -> Result<(), Error> {
+        match (&*self.status, self.error) {
+            ("completed", _) => Ok(()),
+            ("interrupted", _) => Err(Error::Interrupted),
+            (_, Some(error)) => Err(error.into()),
+            (status, None) => Err(Error::Model(format!("the turn ended as {status:?}, with no cause given"))),
+        }
+    }
+}
+
+/// Deeper than serde_json reads, a payload is reported as such.
+pub(super) fn payload(raw: &RawValue) -> Value {
+    serde_json::from_str(raw.get()).unwrap_or_else(|_| json!({ "message": "the payload nests too deeply to keep" }))
+}
+
+/// The event, if any, for a notification of the running turn.
+pub(super) fn event_of(method: &str, params: &Params<'_>, raw: &RawValue) -> Option<ThreadEvent> {
+    #[derive(Deserialize)]
+    struct Item {
+        #[serde(rename = "type")]
+        kind: String,
+        #[serde(default)]
+        id: String,
+    }
+
+    Some(match method {
+        RAW_ITEM => ThreadEvent::RawItem(params.item?.to_owned()),
+        "rawResponse/completed" => ThreadEvent::ResponseEnded(params.usage.map(Usage::from)),
+        "item/started" | "item/completed" => {
+            let Item { kind, id } = serde_json::from_str(params.item?.get()).ok()?;
+            match &*kind {
+                "contextCompaction" => {
+                    ThreadEvent::Failed(Error::ContextOverflow("Codex began to compact its copy".to_owned()))
+                }
+                "dynamicToolCall" if method == "item/completed" => ThreadEvent::CallbackEnded(id),
+                kind if is_action_item(kind) => {
+                    ThreadEvent::Action(CodexAction::of_item(method, payload(params.item?)))
+                }
+                _ => return None,
+            }
+        }
+        _ => {
+            let (category, mut payload) = (category_of_notification(method)?, payload(raw));
+            let will_retry = payload["willRetry"] == true;
+            if method == "error" {
+                // A final error is in the turn's status as well.
+                will_retry.then_some(())?;
+                let words =
+                    ["message", "additionalDetails"].into_iter().filter_map(|field| payload["error"][field].as_str());
+                payload = json!({ "message": redact(&words.collect::<Vec<_>>().join(": ")) });
+            }
+            let phase = if will_retry { Phase::Failed } else { Phase::Completed };
+            let action =
+                CodexAction::new(params.turn_id.as_deref().unwrap_or(method), method, category, phase, method, payload);
+            if will_retry { ThreadEvent::Retrying(action) } else { ThreadEvent::Action(action) }
+        }
+    })
+}

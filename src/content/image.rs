@@ -1,0 +1,121 @@
+//! Images, checked when they are made.
+
+use std::{collections::HashMap, fmt, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use imagesize::ImageType;
+use serde::{Deserialize, Serialize};
+
+use crate::limits;
+
+/// A PNG, JPEG, GIF or WebP image, or the id of one that the host stores. Cheap to clone.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Pixels")]
+pub struct Image(pub(crate) Pixels);
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Pixels {
+    DataUrl(Arc<str>),
+    Stored(Arc<str>),
+}
+
+/// The stored images that one step has read, by id: a data URL, or why there is none.
+pub(crate) type Images = HashMap<Arc<str>, Result<Arc<str>, String>>;
+
+/// Why bytes are not an [`Image`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ImageError {
+    /// The bytes do not start with the header of a supported format.
+    #[error("the data is not a PNG, JPEG, GIF or WebP image")]
+    Malformed,
+    /// The text is not base64.
+    #[error("the image data is not valid base64")]
+    NotBase64,
+    /// The image is larger than [`limits::IMAGE_BYTES`].
+    #[error("the image has {0} bytes, and the limit is {limit}", limit = limits::IMAGE_BYTES)]
+    TooLarge(usize),
+}
+
+impl Image {
+    /// An image from the contents of its file. The format is read from the bytes.
+    ///
+    /// Only the header is checked. Codex decodes the rest, and shows the model a placeholder if that fails.
+    ///
+    /// # Errors
+    ///
+    /// If the bytes have no PNG, JPEG, GIF or WebP header with a size in it, or exceed [`limits::IMAGE_BYTES`].
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, ImageError> {
+        if bytes.len() > limits::IMAGE_BYTES {
+            return Err(ImageError::TooLarge(bytes.len()));
+        }
+        let format = match imagesize::image_type(bytes) {
+            Ok(ImageType::Png) => "png",
+            Ok(ImageType::Jpeg) => "jpeg",
+            Ok(ImageType::Gif) => "gif",
+            Ok(ImageType::Webp) => "webp",
+            _ => return Err(ImageError::Malformed),
+        };
+        if !imagesize::blob_size(bytes).is_ok_and(|size| size.width > 0 && size.height > 0) {
+            return Err(ImageError::Malformed);
+        }
+        let mut url = format!("data:image/{format};base64,");
+        BASE64_STANDARD.encode_string(bytes, &mut url);
+        Ok(Self(Pixels::DataUrl(url.into())))
+    }
+
+    /// An image from the contents of its file in standard base64.
+    ///
+    /// # Errors
+    ///
+    /// If the text is not base64, and as for [`Image::from_bytes`].
+    pub fn from_base64(text: &str) -> Result<Self, ImageError> {
+        Self::from_bytes(&BASE64_STANDARD.decode(text).map_err(|_| ImageError::NotBase64)?)
+    }
+
+    /// An image that the host keeps under this id. A step asks its request's image loader for the bytes, and only when
+    /// Codex does not have them yet.
+    pub fn stored(id: impl Into<Arc<str>>) -> Self {
+        Self(Pixels::Stored(id.into()))
+    }
+
+    /// The image as a `data:` URL, unless it is [stored](Image::stored).
+    pub fn data_url(&self) -> Option<&str> {
+        match &self.0 {
+            Pixels::DataUrl(url) => Some(url),
+            Pixels::Stored(_) => None,
+        }
+    }
+
+    /// The data URL, or why the model cannot be shown this image.
+    pub(crate) fn resolve<'a>(&'a self, images: Option<&'a Images>) -> Result<&'a str, &'a str> {
+        match &self.0 {
+            Pixels::DataUrl(url) => Ok(url),
+            Pixels::Stored(id) => match images.and_then(|images| images.get(id)) {
+                Some(loaded) => loaded.as_deref().map_err(String::as_str),
+                None => Err("the host gave no way to read it"),
+            },
+        }
+    }
+}
+
+impl TryFrom<Pixels> for Image {
+    type Error = ImageError;
+
+    fn try_from(pixels: Pixels) -> Result<Self, ImageError> {
+        match pixels {
+            Pixels::DataUrl(url) => Self::from_base64(url.split_once(";base64,").ok_or(ImageError::NotBase64)?.1),
+            stored @ Pixels::Stored(_) => Ok(Self(stored)),
+        }
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Pixels::DataUrl(url) => write!(f, "Image({} bytes as a data URL)", url.len()),
+            Pixels::Stored(id) => write!(f, "Image(stored as {id:?})"),
+        }
+    }
+}

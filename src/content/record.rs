@@ -1,0 +1,77 @@
+//! A tool call and its result, as a log holds them.
+
+use serde::Serialize;
+
+use super::Output;
+use crate::catalog::ToolIdentity;
+
+/// A [`ToolIdentity`], owned or borrowed. The bound exists for its compiler error, and cannot be implemented.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not say whose tool this is",
+    label = "not a `ToolIdentity`",
+    note = "a logged tool needs its namespace, mapped name and host name together",
+    note = "take them from `call.tool()`, or make them with `Mapping::identify(host_name)`"
+)]
+pub trait Identifies: sealed::Identifies {}
+
+impl Identifies for ToolIdentity {}
+impl Identifies for &ToolIdentity {}
+
+mod sealed {
+    use super::ToolIdentity;
+
+    pub trait Identifies {
+        fn identity(self) -> ToolIdentity;
+    }
+
+    impl Identifies for ToolIdentity {
+        fn identity(self) -> ToolIdentity {
+            self
+        }
+    }
+
+    impl Identifies for &ToolIdentity {
+        fn identity(self) -> ToolIdentity {
+            self.clone()
+        }
+    }
+}
+
+/// A call that the model made, for the log. It is a record and not a proof: nothing runs one.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The id that the result must repeat.
+    pub id: String,
+    /// The tool that was called.
+    pub tool: ToolIdentity,
+    /// JSON text. A call that another provider logged may have any text here, even none.
+    pub arguments: String,
+}
+
+impl ToolCall {
+    /// A call from a host's own log.
+    pub fn new(id: impl Into<String>, tool: impl Identifies, arguments: impl Into<String>) -> Self {
+        Self { id: id.into(), tool: tool.identity(), arguments: arguments.into() }
+    }
+}
+
+/// The result of a call, for the log. Finishing a checked call makes one.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+#[must_use = "push the result to the log, or the model never sees it"]
+pub struct ToolResult {
+    /// The id of the call that this answers.
+    pub id: String,
+    /// The tool that was called.
+    pub tool: ToolIdentity,
+    /// What it returned.
+    pub output: Output,
+}
+
+impl ToolResult {
+    /// A result from a host's own log.
+    pub fn new(id: impl Into<String>, tool: impl Identifies, output: impl Into<Output>) -> Self {
+        Self { id: id.into(), tool: tool.identity(), output: output.into() }
+    }
+}

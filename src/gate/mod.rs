@@ -1,0 +1,62 @@
+//! The boundary: the only way from a callback to a call that the host may run. It does no I/O.
+//!
+//! ```text
+//! Unvalidated<Callback> ─ namespace + mapped name ─┬─ HarnessOwned<Call>
+//!                                                  ├─ Unvalidated<SkillCall> ─ enum ─┬─ HarnessOwned<Call>, lends CatalogEntry<'s>
+//!                                                  │                                 └─ Refusal
+//!                                                  ├─ CodexOwned<Callback> ─ Refusal (a JSON-RPC error)
+//!                                                  └─ Refusal (ours, but by a forbidden route or with broken arguments)
+//!
+//! HarnessOwned<Call> ─ approval ─ Approved<Call> ─ handler ─ ToolResult (consumes the call)
+//! ```
+//!
+//! # Why the proofs hold
+//!
+//! - Every state has private fields, and only this module makes one. None is `Clone`, `Default` or `Deserialize`, and
+//!   none lends its contents mutably.
+//! - A callback takes its [`Catalog`](crate::catalog::Catalog) when it arrives, and no check takes another. So a proof
+//!   from one catalog cannot be spent on a second.
+//! - The arguments are parsed once, by a parser that refuses any text with two readings. The check and the handler
+//!   read that one value.
+//!
+//! # Example: answer a callback with your own transport
+//!
+//! ```
+//! use codex_dynamic_tools::{
+//!     catalog::{Catalog, Inventory, Skill, ToolSpec},
+//!     gate::{Route, Unvalidated},
+//!     protocol::Incoming,
+//! };
+//!
+//! let tools = Inventory::new([ToolSpec::new("skill", "Loads a skill.", serde_json::json!({}))]);
+//! let catalog = Catalog::new(&tools, &[Skill::new("review", "Reviews a change.")])?;
+//! let line = r#"{"method":"item/tool/call","id":0,"params":{"threadId":"t","turnId":"u","callId":"c",
+//!     "namespace":"deepseek_harness","tool":"harness_skill","arguments":{"name":"review"}}}"#;
+//!
+//! let Incoming::ToolCall(id, request) = Incoming::decode(line)? else { unreachable!() };
+//! let (callback, responder) = Unvalidated::receive(id, request, Route::Direct, &catalog);
+//! let reply = match callback.validate() {
+//!     Ok(call) => {
+//!         assert_eq!(call.tool().host_name(), "skill");
+//!         assert_eq!(call.skill().map(|entry| entry.name()), Some("review"));
+//!         responder.result(&call.finish("Read the diff first."))
+//!     }
+//!     Err(refusal) => responder.refusal(&refusal),
+//! };
+//! assert!(reply.contains(r#""success":true"#));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod arguments;
+mod call;
+mod callback;
+mod proof;
+mod refusal;
+mod responder;
+
+pub(crate) use arguments::{as_declared, same_arguments};
+pub use call::{Approved, Call, CatalogEntry, HarnessOwned, Undecided, Verdict};
+pub use callback::{Callback, CodexOwned, Owner, Route, SkillCall, Unvalidated};
+pub use proof::Proves;
+pub use refusal::Refusal;
+pub use responder::Responder;

@@ -1,0 +1,221 @@
+//! The typed log.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::{
+    ReplayState,
+    rebuild::{self, Replay},
+};
+use crate::{
+    catalog::{Catalog, Skill, SkillCatalog},
+    content::{Content, ToolCall, ToolResult},
+    protocol::raw,
+};
+
+/// Everything that happened in a session, in order. Cheap to clone.
+///
+/// Keep one and [`push`](Log::push) to it, and a provider recognises the old entries without reading them again. Building
+/// a new one from a host's own format for each step works too, at the cost of comparing them.
+///
+/// It serialises with serde, and loads as [`Unvalidated<SavedLog>`](super::SavedLog).
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Log {
+    entries: Vec<Arc<Entry>>,
+    /// The positions of the skill catalogs.
+    catalogs: Vec<usize>,
+}
+
+/// One entry of a [`Log`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Entry {
+    /// Instructions. Those that open the log are the system prompt; later ones are developer messages.
+    System(String),
+    /// A prompt, or context that the host adds.
+    User(Vec<Content>),
+    /// What the model did in one step.
+    Assistant(Message),
+    /// The result of a call in the assistant message before it.
+    Result(ToolResult),
+    /// The session's skills from here on.
+    Skills(SkillCatalog),
+}
+
+/// What the model did in one step.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Message {
+    /// Its words and its calls to the host, in order.
+    pub blocks: Vec<Block>,
+    /// What Codex needs to repeat the step exactly. Without it the step is rebuilt from the blocks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay: Option<ReplayState>,
+}
+
+/// A piece of a [`Message`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Block {
+    /// Words for the user.
+    Text(String),
+    /// Reasoning, for display. It is never sent to the model, and changing it is no edit of the log.
+    Reasoning(String),
+    /// A call to one of the host's tools.
+    Call(ToolCall),
+}
+
+impl Message {
+    /// A message from a host's own log.
+    pub fn new(blocks: Vec<Block>, replay: Option<ReplayState>) -> Self {
+        Self { blocks, replay }
+    }
+
+    /// Its text blocks, with a blank line between them.
+    pub fn text(&self) -> String {
+        self.texts().join("\n\n")
+    }
+
+    pub(crate) fn texts(&self) -> Vec<&str> {
+        let texts =
+            self.blocks.iter().filter_map(|block| if let Block::Text(text) = block { Some(&**text) } else { None });
+        texts.filter(|text| !text.is_empty()).collect()
+    }
+
+    /// Whether its words are these, also if the host kept them as one [`text`](Self::text) or as one stream of deltas.
+    pub(crate) fn says<S: std::borrow::Borrow<str>>(&self, texts: &[S]) -> bool {
+        let text = self.text();
+        text == texts.join("\n\n") || text == texts.concat()
+    }
+
+    /// Its calls, in the model's order.
+    pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.blocks.iter().filter_map(|block| if let Block::Call(call) = block { Some(call) } else { None })
+    }
+}
+
+impl Entry {
+    /// A user message of plain text.
+    pub fn user(text: impl Into<String>) -> Self {
+        Self::User(vec![Content::Text(text.into())])
+    }
+
+    /// Instructions.
+    pub fn system(text: impl Into<String>) -> Self {
+        Self::System(text.into())
+    }
+
+    pub(crate) fn content(&self) -> &[Content] {
+        match self {
+            Self::User(content) => content,
+            Self::Result(result) => &result.output.content,
+            _ => &[],
+        }
+    }
+}
+
+impl From<Message> for Entry {
+    fn from(message: Message) -> Self {
+        Self::Assistant(message)
+    }
+}
+
+impl From<ToolResult> for Entry {
+    fn from(result: ToolResult) -> Self {
+        Self::Result(result)
+    }
+}
+
+impl From<SkillCatalog> for Entry {
+    fn from(catalog: SkillCatalog) -> Self {
+        Self::Skills(catalog)
+    }
+}
+
+impl Log {
+    /// An empty log.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Appends an entry, a [`Message`], a [`ToolResult`] or a [`SkillCatalog`].
+    pub fn push(&mut self, entry: impl Into<Entry>) {
+        let entry = entry.into();
+        if matches!(entry, Entry::Skills(_)) {
+            self.catalogs.push(self.entries.len());
+        }
+        self.entries.push(Arc::new(entry));
+    }
+
+    /// Keeps the first `len` entries.
+    pub fn truncate(&mut self, len: usize) {
+        self.entries.truncate(len);
+        self.catalogs.retain(|&position| position < len);
+    }
+
+    /// The number of entries.
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Whether there are no entries.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The entries, oldest first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Entry> + ExactSizeIterator {
+        self.entries.iter().map(|entry| &**entry)
+    }
+
+    /// The entries of the latest skill catalog. Text that only looks like a catalog has no effect.
+    pub fn skills(&self) -> &[Skill] {
+        self.skill_catalog().map_or(&[], SkillCatalog::entries)
+    }
+
+    /// The system prompt: the text of the system entries that open the log.
+    pub fn instructions(&self) -> String {
+        self.iter()
+            .map_while(|entry| if let Entry::System(text) = entry { Some(text.as_str()) } else { None })
+            .collect::<Vec<_>>()
+            .join("\n\n")
+    }
+
+    /// Everything after the [instructions](Log::instructions), as the `items` of `thread/inject_items`. This is for an
+    /// author with a transport of their own; a provider does it itself.
+    pub fn to_items(&self, catalog: &Catalog) -> Box<RawValue> {
+        raw(&rebuild::items(self.body(), catalog, None, Replay::Use))
+    }
+
+    pub(crate) fn skill_catalog(&self) -> Option<&SkillCatalog> {
+        if let Entry::Skills(catalog) = &*self.entries[*self.catalogs.last()?] { Some(catalog) } else { None }
+    }
+
+    /// The system entries that open the log.
+    pub(crate) fn head(&self) -> &[Arc<Entry>] {
+        &self.entries[..self.iter().take_while(|entry| matches!(entry, Entry::System(_))).count()]
+    }
+
+    /// Everything after the [head](Log::head).
+    pub(crate) fn body(&self) -> &[Arc<Entry>] {
+        &self.entries[self.head().len()..]
+    }
+}
+
+impl<E: Into<Entry>> Extend<E> for Log {
+    fn extend<I: IntoIterator<Item = E>>(&mut self, entries: I) {
+        entries.into_iter().for_each(|entry| self.push(entry));
+    }
+}
+
+impl<E: Into<Entry>> FromIterator<E> for Log {
+    fn from_iter<I: IntoIterator<Item = E>>(entries: I) -> Self {
+        let mut log = Self::new();
+        log.extend(entries);
+        log
+    }
+}

@@ -1,0 +1,132 @@
+//! A log as it is stored, and the check that it passes on the way back in.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser::SerializeStruct};
+
+use super::{Block, Entry, Log, Message, ReplayState};
+use crate::{
+    catalog::{Mapping, SkillCatalog, ToolIdentity},
+    content::{Content, Output, ToolCall, ToolResult},
+    gate::Unvalidated,
+};
+
+const VERSION: u32 = 1;
+
+/// The state of a [`Log`] that was read from storage, before the mapping has made each tool's identity again.
+///
+/// ```
+/// use codex_dynamic_tools::{catalog::Mapping, gate::Unvalidated, history::{Entry, Log, SavedLog}};
+///
+/// let log = Log::from_iter([Entry::user("Hello.")]);
+/// let saved: Unvalidated<SavedLog> = serde_json::from_str(&serde_json::to_string(&log)?)?;
+/// assert_eq!(saved.validate(&Mapping::default())?, log);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct SavedLog(Vec<SavedEntry>);
+
+/// A saved tool whose three names are not what the mapping makes of its host name.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "entry {entry} of the log has the tool {:?} as {saved}, but this mapping makes it {expected}; \
+     load the log with the mapping that wrote it",
+    expected.host_name()
+)]
+pub struct LoadError {
+    entry: usize,
+    saved: String,
+    expected: ToolIdentity,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum SavedEntry {
+    System(String),
+    User(Vec<Content>),
+    Assistant { blocks: Vec<SavedBlock>, replay: Option<ReplayState> },
+    Result { id: String, tool: SavedTool, output: Output },
+    Skills(SkillCatalog),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum SavedBlock {
+    Text(String),
+    Reasoning(String),
+    Call { id: String, tool: SavedTool, arguments: String },
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct SavedTool {
+    namespace: String,
+    mapped_name: String,
+    host_name: String,
+}
+
+impl Serialize for Log {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut log = serializer.serialize_struct("Log", 2)?;
+        log.serialize_field("version", &VERSION)?;
+        log.serialize_field("entries", &self.iter().collect::<Vec<_>>())?;
+        log.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for Unvalidated<SavedLog> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Stored {
+            #[serde(rename = "version", deserialize_with = "known_version")]
+            _version: (),
+            entries: Vec<SavedEntry>,
+        }
+        Stored::deserialize(deserializer).map(|stored| Self(SavedLog(stored.entries)))
+    }
+}
+
+fn known_version<'de, D: Deserializer<'de>>(version: D) -> Result<(), D::Error> {
+    match u32::deserialize(version)? {
+        VERSION => Ok(()),
+        other => Err(de::Error::custom(format_args!(
+            "the log has format version {other}, and this release of codex-dynamic-tools reads version {VERSION}"
+        ))),
+    }
+}
+
+impl Unvalidated<SavedLog> {
+    /// Makes each tool's identity again from its host name, and checks it against the saved one.
+    ///
+    /// # Errors
+    ///
+    /// If a saved namespace or mapped name differs: the log was edited, or written under another mapping.
+    pub fn validate(self, mapping: &Mapping) -> Result<Log, LoadError> {
+        let load = |(entry, saved)| {
+            let identify = |saved: SavedTool| {
+                let expected = mapping.identify(&saved.host_name);
+                if (expected.namespace(), expected.mapped_name()) == (&saved.namespace, &saved.mapped_name) {
+                    return Ok(expected);
+                }
+                Err(LoadError { entry, saved: format!("{}.{}", saved.namespace, saved.mapped_name), expected })
+            };
+            let block = |saved| {
+                Ok(match saved {
+                    SavedBlock::Text(text) => Block::Text(text),
+                    SavedBlock::Reasoning(text) => Block::Reasoning(text),
+                    SavedBlock::Call { id, tool, arguments } => {
+                        Block::Call(ToolCall::new(id, identify(tool)?, arguments))
+                    }
+                })
+            };
+            Ok(match saved {
+                SavedEntry::System(text) => Entry::System(text),
+                SavedEntry::User(content) => Entry::User(content),
+                SavedEntry::Assistant { blocks, replay } => {
+                    Message::new(blocks.into_iter().map(block).collect::<Result<_, _>>()?, replay).into()
+                }
+                SavedEntry::Result { id, tool, output } => ToolResult::new(id, identify(tool)?, output).into(),
+                SavedEntry::Skills(catalog) => catalog.into(),
+            })
+        };
+        self.0.0.into_iter().enumerate().map(load).collect()
+    }
+}

@@ -1,0 +1,30 @@
+//! Every size limit in one place. `docs/limits.md` says what happens past each.
+
+const MIB: usize = 1024 * 1024;
+
+/// One JSON line read from Codex, or by `serve` from its host.
+pub const LINE_BYTES: usize = 256 * MIB;
+
+/// The text of one tool result.
+pub const RESULT_BYTES: usize = 32 * MIB;
+
+/// One image, before base64.
+pub const IMAGE_BYTES: usize = 32 * MIB;
+
+/// All the images sent in one step, before base64.
+pub const STEP_IMAGE_BYTES: usize = 128 * MIB;
+
+/// Everything that Codex sends for one step, and so the most that waits for a slow consumer.
+pub const STEP_OUTPUT_BYTES: usize = 256 * MIB;
+
+/// Tools in one catalog.
+pub const TOOLS: usize = 100_000;
+
+/// Skills in one catalog.
+pub const SKILLS: usize = 250_000;
+
+/// Levels of JSON nesting in a declared schema. Codex stops parsing a request at 128.
+pub const SCHEMA_DEPTH: usize = 100;
+
+/// Subschemas in one schema, counting a `$ref`'s target at every use.
+pub const SCHEMA_EXPANSION: usize = 1_000_000;

@@ -1,0 +1,32 @@
+//! Encodes the lines that we write.
+
+use serde::Serialize;
+use serde_json::{json, value::RawValue};
+
+use super::RequestId;
+
+const ALWAYS_JSON: &str = "the crate's wire types have string keys and infallible `Serialize` impls";
+
+/// One JSON line, without its line ending.
+pub(crate) fn to_line(message: &impl Serialize) -> String {
+    serde_json::to_string(message).expect(ALWAYS_JSON)
+}
+
+/// JSON that is encoded once and then copied into lines as it is.
+pub(crate) fn raw(value: &impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect(ALWAYS_JSON)
+}
+
+pub(crate) fn result_line(id: &RequestId, result: impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Response<'a, T> {
+        id: &'a RequestId,
+        result: T,
+    }
+    to_line(&Response { id, result })
+}
+
+pub(crate) fn error_line(id: &RequestId, message: &str) -> String {
+    const METHOD_NOT_FOUND: i64 = -32601;
+    to_line(&json!({ "id": id, "error": { "code": METHOD_NOT_FOUND, "message": message } }))
+}

@@ -1,0 +1,34 @@
+//! Reads the stored images that a step is about to send, and no others.
+
+use std::sync::Arc;
+
+use super::{Error, request::ImageLoader};
+use crate::{
+    content::{Content, Image, Images, Pixels},
+    history::Entry,
+    limits,
+};
+
+pub(super) async fn load(entries: &[Arc<Entry>], loader: Option<&ImageLoader>) -> Result<Images, Error> {
+    let (mut images, mut bytes) = (Images::new(), 0);
+    for content in entries.iter().flat_map(|entry| entry.content()) {
+        let Content::Image(image) = content else { continue };
+        if let (Pixels::Stored(id), Some(load)) = (&image.0, loader)
+            && !images.contains_key(id)
+        {
+            let loaded = load(id.to_string()).await.and_then(|Image(pixels)| match pixels {
+                Pixels::DataUrl(url) => Ok(url),
+                Pixels::Stored(_) => Err("the host gave another id in place of its bytes".to_owned()),
+            });
+            images.insert(Arc::clone(id), loaded);
+        }
+        bytes += image.resolve(Some(&images)).map_or(0, |url| url.len() / 4 * 3);
+        if bytes > limits::STEP_IMAGE_BYTES {
+            return Err(Error::TooLarge {
+                what: "the sum of the images in this step",
+                limit: limits::STEP_IMAGE_BYTES,
+            });
+        }
+    }
+    Ok(images)
+}

@@ -1,0 +1,54 @@
+//! Codex as a model provider: one model step at a time, on a thread that is leased to the session.
+//!
+//! The host keeps the [`Log`](crate::history::Log) and runs the tools. For each step it sends the whole log and the whole
+//! inventory, and gets [`Event`]s that end in an [`Outcome`]: an answer, or calls to run.
+//!
+//! ```no_run
+//! use codex_dynamic_tools::{
+//!     catalog::Inventory,
+//!     history::{Entry, Log},
+//!     provider::{Config, Event, Provider, Request},
+//! };
+//!
+//! # async fn host(tools: Inventory, run: fn(&str, &serde_json::Value) -> String) -> Result<(), Box<dyn std::error::Error>> {
+//! let provider = Provider::start(Config::default()).await?;
+//! let mut log = Log::from_iter([Entry::user("What changed today?")]);
+//! loop {
+//!     let mut step = provider.step(Request::builder().session("s1").log(&log).tools(&tools).build());
+//!     while let Some(event) = step.next().await {
+//!         if let Event::Text(text) = event {
+//!             print!("{text}");
+//!         }
+//!     }
+//!     let outcome = step.finish().await?;
+//!     log.push(outcome.message);
+//!     if outcome.calls.is_empty() {
+//!         break;
+//!     }
+//!     for call in outcome.calls {
+//!         let output = run(call.tool().host_name(), call.arguments());
+//!         log.push(call.finish(output));
+//!     }
+//! }
+//! # Ok(()) }
+//! ```
+
+mod calls;
+mod driver;
+mod handle;
+mod images;
+mod launcher;
+mod lease;
+mod plans;
+mod pool;
+mod recorder;
+mod request;
+mod step;
+mod turn;
+
+pub use handle::Provider;
+pub use lease::{Lease, Rebuild};
+pub use request::Request;
+pub use step::{Event, Outcome, Step};
+
+pub use crate::client::{Config, Error, Model, NativeApproval, Status, Usage};

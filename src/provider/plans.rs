@@ -1,0 +1,57 @@
+//! Plans a step, unless it has been planned before.
+
+use std::sync::{Arc, Mutex};
+
+use super::{Error, Request};
+use crate::{
+    catalog::{Abilities, Catalog, Inventory, Selection, SkillCatalog},
+    client::lock,
+};
+
+/// A catalog, and everything that it was planned from.
+pub(super) struct Plan {
+    tools: Inventory,
+    skills: Option<SkillCatalog>,
+    selection: Selection,
+    abilities: Abilities,
+    pub(super) catalog: Catalog,
+}
+
+/// The latest plan of any session: a new session usually has the same tools as the one before it.
+#[derive(Default)]
+pub(super) struct Plans(Mutex<Option<Arc<Plan>>>);
+
+impl Plans {
+    /// `previous` is the plan of the session's own last step.
+    pub(super) fn get(
+        &self,
+        request: &Request,
+        abilities: Abilities,
+        previous: Option<&Arc<Plan>>,
+    ) -> Result<Arc<Plan>, Error> {
+        let Request { tools, selection, log, .. } = request;
+        let same_skills = |plan: &Plan| {
+            let planned = plan.skills.as_ref().map_or(&[][..], SkillCatalog::entries);
+            std::ptr::eq(planned, log.skills()) || planned == log.skills()
+        };
+        let fits = |plan: &&Arc<Plan>| {
+            (plan.abilities, &plan.selection, &plan.tools) == (abilities, selection, tools) && same_skills(plan)
+        };
+        let latest = lock(&self.0).clone();
+        if let Some(plan) = previous.into_iter().chain(&latest).find(fits) {
+            return Ok(Arc::clone(plan));
+        }
+
+        let catalog = Catalog::plan(tools, log.skills(), selection, abilities)?;
+        for tool in catalog.tools() {
+            // A hidden tool or a selection is no surprise to the host. A schema that is cut or unusable is.
+            for note in tool.notes().iter().filter(|note| note.contains("schema")) {
+                tracing::warn!(tool = tool.spec().name(), note);
+            }
+        }
+        let (tools, selection, skills) = (tools.clone(), selection.clone(), log.skill_catalog().cloned());
+        let plan = Arc::new(Plan { tools, skills, selection, abilities, catalog });
+        *lock(&self.0) = Some(Arc::clone(&plan));
+        Ok(plan)
+    }
+}

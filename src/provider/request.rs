@@ -1,0 +1,60 @@
+//! What a host sends for one step.
+
+use std::{fmt, sync::Arc};
+
+use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
+use typed_builder::TypedBuilder;
+
+use crate::{
+    catalog::{Inventory, Selection},
+    content::Image,
+    history::Log,
+};
+
+pub(super) type ImageLoader = Arc<dyn Fn(String) -> BoxFuture<'static, Result<Image, String>> + Send + Sync>;
+
+/// Everything that one model step depends on. Only the log is required.
+#[derive(Clone, TypedBuilder)]
+pub struct Request {
+    /// The whole session so far. Its latest skill catalog decides the skill alias.
+    #[builder(setter(transform = |log: &Log| log.clone()))]
+    pub(super) log: Log,
+    /// All of the host's tools.
+    #[builder(default, setter(transform = |tools: &Inventory| tools.clone()))]
+    pub(super) tools: Inventory,
+    /// Lets the next step with the same id continue this one's thread. Without it, every step starts a thread.
+    #[builder(default, setter(into, strip_option(fallback = session_opt)))]
+    pub(super) session: Option<String>,
+    /// The model's id. By default, Codex's default model.
+    #[builder(default, setter(into, strip_option(fallback = model_opt)))]
+    pub(super) model: Option<String>,
+    /// The reasoning effort. A change keeps the thread, and applies from the next turn: not while results are pending.
+    #[builder(default, setter(into, strip_option(fallback = effort_opt)))]
+    pub(super) effort: Option<String>,
+    /// Which tools fit this step. By default, all of them.
+    #[builder(default)]
+    pub(super) selection: Selection,
+    /// Marks a step that is beside the conversation, such as a title or a summary. It gets a thread of its own and no
+    /// tools, and may run while the session has a step running.
+    #[builder(default, setter(into, strip_option(fallback = purpose_opt)))]
+    pub(super) purpose: Option<String>,
+    /// Reads a [stored](Image::stored) image by its id. If that fails, the model is told why the image is missing.
+    #[builder(default, setter(fn transform<F: Future<Output = Result<Image, E>> + Send + 'static, E: fmt::Display>(
+        load: impl Fn(String) -> F + Send + Sync + 'static,
+    ) -> Option<ImageLoader> {
+        Some(Arc::new(move |id| load(id).map_err(|error| error.to_string()).boxed()))
+    }))]
+    pub(super) images: Option<ImageLoader>,
+}
+
+/// Leaves out the log, so that a log line does not leak a prompt.
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("session", &self.session)
+            .field("model", &self.model)
+            .field("purpose", &self.purpose)
+            .field("entries", &self.log.len())
+            .finish_non_exhaustive()
+    }
+}

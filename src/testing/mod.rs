@@ -1,0 +1,33 @@
+//! Tests on the real Codex with a scripted model: no account, and no connection but loopback.
+//!
+//! ```
+//! use codex_dynamic_tools::{
+//!     Conversation,
+//!     testing::{Reply, TestKit},
+//!     tools::{Toolbox, tool},
+//! };
+//! use serde_json::json;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let kit = TestKit::start().await?;
+//! kit.model.script([Reply::new().call("now", json!({})), Reply::new().say("It is noon.")]);
+//!
+//! let toolbox = Toolbox::new().with(tool("now", "The time.", |(): ()| async { "12:00" }));
+//! let answer = Conversation::new(&kit.provider(), toolbox).send("What time is it?").await?;
+//!
+//! assert_eq!(answer, "It is noon.");
+//! assert_eq!(kit.model.requests()[1].outputs(), ["12:00"]);
+//! # Ok(()) }
+//! ```
+
+mod install;
+mod kit;
+mod model;
+mod reply;
+mod request;
+
+pub use install::{CODEX_VERSION, install_codex, install_once};
+pub use kit::TestKit;
+pub use model::ScriptedModel;
+pub use reply::Reply;
+pub use request::ModelRequest;

@@ -1,0 +1,34 @@
+//! Tools that this crate runs: a specification and its handler as one value, with validation, approval and dispatch.
+//!
+//! ```
+//! use codex_dynamic_tools::tools::{Toolbox, tool};
+//!
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Search {
+//!     query: String,
+//!     #[schemars(range(max = 50))]
+//!     limit: u32,
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let search = tool("search", "Searches the docs.", |args: Search| async move { format!("{} x {}", args.limit, args.query) });
+//! let toolbox = Toolbox::new().with(search);
+//!
+//! // The host's own calls pass the same gate, validation and approval as the model's.
+//! let result = toolbox.call("search", &serde_json::json!({ "query": "gate", "limit": 999 })).await?;
+//! assert!(result.output.failed);
+//! assert!(result.output.text().contains("`limit`: 999 is greater than the maximum of 50"));
+//! # Ok(()) }
+//! ```
+
+mod bound;
+mod closed;
+mod dispatch;
+mod tool;
+mod toolbox;
+mod validate;
+
+pub use bound::{BoundTool, tool};
+pub use dispatch::{ApprovalRequest, CallError};
+pub use tool::{Arguments, Permit, SkillLoader, Tool};
+pub use toolbox::Toolbox;

@@ -1,0 +1,154 @@
+//! What Codex did by itself: everything in a turn that is neither the model's words nor a handoff to the host.
+//!
+//! A call has one owner and one presentation. A call that was handed off is the host's, and appears in the host's log as
+//! an ordinary tool call. Every other call is a [`CodexAction`], and never a failed host tool.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// One event of something that Codex did. It serialises as `{"type":"codex-action", …}`.
+///
+/// The events of one call share an `id`: a shell command is requested, started and completed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename = "codex-action", rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct CodexAction {
+    /// The call id or item id that Codex gave it.
+    pub id: String,
+    /// Codex's name for the item, such as `function_call`, `commandExecution` or `dynamicToolCall`.
+    pub kind: String,
+    /// What sort of thing this is.
+    pub category: Category,
+    /// How far it had got.
+    pub phase: Phase,
+    /// The JSON-RPC method that reported it.
+    pub protocol_event: String,
+    /// What Codex sent, without image bytes. For a refusal: the call, and the `message` that says why.
+    pub payload: Value,
+}
+
+/// What sort of thing a [`CodexAction`] is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Category {
+    /// Codex used a tool of its own: a script, a search, a command.
+    Action,
+    /// The model made a call that was not handed to the host, or Codex asked for something and was told no.
+    Refusal,
+    /// Codex reported on itself: a warning, a retry, a change of model.
+    Diagnostic,
+}
+
+/// How far a [`CodexAction`] had got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Phase {
+    /// The model asked for it.
+    Requested,
+    /// Codex began it.
+    Started,
+    /// It ended, and the model has its output.
+    Completed,
+    /// It ended badly.
+    Failed,
+    /// It was not allowed to run.
+    Declined,
+}
+
+impl CodexAction {
+    pub(crate) fn new(id: &str, kind: &str, category: Category, phase: Phase, event: &str, mut payload: Value) -> Self {
+        remove_image_bytes(&mut payload);
+        Self { id: id.to_owned(), kind: kind.to_owned(), category, phase, protocol_event: event.to_owned(), payload }
+    }
+
+    /// The action that an `item/started` or `item/completed` reports.
+    pub(crate) fn of_item(event: &str, item: Value) -> Self {
+        let phase = match (event, item["status"].as_str()) {
+            ("item/started", _) => Phase::Started,
+            (_, Some("failed")) => Phase::Failed,
+            (_, Some("declined")) => Phase::Declined,
+            _ => Phase::Completed,
+        };
+        let [id, kind] = ["id", "type"].map(|field| item[field].as_str().unwrap_or_default().to_owned());
+        Self::new(&id, &kind, Category::Action, phase, event, item)
+    }
+
+    /// One short line for a person, such as `Refused deepseek_harness.harness_skill: …`.
+    pub fn summary(&self) -> String {
+        const MAX_CHARS: usize = 160;
+        let text = |field: &str| self.payload.get(field).and_then(Value::as_str);
+        let name = text("tool").or(text("name")).unwrap_or(&self.kind);
+        let name = text("namespace").map_or_else(|| name.to_owned(), |namespace| format!("{namespace}.{name}"));
+        let verb = match self.category {
+            Category::Action => "Codex ran",
+            Category::Refusal => "Refused",
+            Category::Diagnostic => "Codex reported",
+        };
+        let query = self.payload.pointer("/arguments/query").and_then(Value::as_str);
+        let detail = ["message", "command", "query", "input", "arguments"].into_iter().find_map(text).or(query);
+        let line = detail.map_or_else(|| format!("{verb} {name}"), |detail| format!("{verb} {name}: {detail}"));
+
+        let mut shown = line
+            .split(|c: char| c.is_whitespace() || c.is_control())
+            .filter(|word| !word.is_empty())
+            .flat_map(|word| [' '].into_iter().chain(word.chars()))
+            .skip(1);
+        let mut line: String = shown.by_ref().take(MAX_CHARS).collect();
+        line.extend(shown.next().map(|_| '…'));
+        line
+    }
+}
+
+/// Whether an `item/*` event about an item of this type reports an action. Words are not actions, and a dynamic tool call
+/// is the gate's to report.
+pub(crate) fn is_action_item(kind: &str) -> bool {
+    !matches!(
+        kind,
+        "userMessage" | "agentMessage" | "reasoning" | "dynamicToolCall" | "functionCallOutput" | "hookPrompt"
+    )
+}
+
+/// Whether a notification that is not about an item is worth reporting, and as what. The rest is progress and
+/// bookkeeping, which the item's last event repeats.
+pub(crate) fn category_of_notification(method: &str) -> Option<Category> {
+    match method {
+        "turn/plan/updated" => Some(Category::Action),
+        "error" | "warning" | "guardianWarning" | "model/rerouted" => Some(Category::Diagnostic),
+        _ => None,
+    }
+}
+
+/// Replaces every image in Codex's output with a few words, so that what a host stores stays small.
+pub(crate) fn remove_image_bytes(value: &mut Value) {
+    const NOT_KEPT: &str = "[image not kept]";
+    match value {
+        Value::Object(item) if item.get("type").is_some_and(|kind| kind == "input_image") => {
+            *value = serde_json::json!({ "type": "input_text", "text": NOT_KEPT });
+        }
+        Value::Object(item) => {
+            if item.get("type").is_some_and(|kind| kind == "image_generation_call" || kind == "imageGeneration") {
+                item.insert("result".to_owned(), "".into());
+            }
+            item.values_mut().for_each(remove_image_bytes);
+        }
+        Value::Array(items) => items.iter_mut().for_each(remove_image_bytes),
+        // A script gets an image as a data URL in a string, and may print it.
+        Value::String(text) if text.contains("data:image/") => {
+            let mut pieces = text.split("data:image/");
+            let mut kept = pieces.next().unwrap_or_default().to_owned();
+            for piece in pieces {
+                match piece.split_once(";base64,").filter(|(format, _)| format.len() <= 16) {
+                    Some((_, data)) => {
+                        let is_base64 = |c: char| c.is_ascii_alphanumeric() || "+/=".contains(c);
+                        kept.extend([NOT_KEPT, data.trim_start_matches(is_base64)]);
+                    }
+                    None => kept.extend(["data:image/", piece]),
+                }
+            }
+            *text = kept;
+        }
+        _ => {}
+    }
+}
