@@ -15,7 +15,11 @@ mod client;
 #[cfg(feature = "runtime")]
 mod conversation;
 #[cfg(feature = "runtime")]
+pub mod harness;
+#[cfg(feature = "runtime")]
 pub mod provider;
+#[cfg(feature = "sources")]
+pub mod sources;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(feature = "runtime")]

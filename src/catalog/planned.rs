@@ -73,6 +73,17 @@ impl PlannedTool {
         &self.notes
     }
 
+    /// Why its schema cannot be declared, if that is why the tool is left out.
+    pub fn schema_error(&self) -> Option<&str> {
+        self.spec.projection().err()
+    }
+
+    /// Whether the plan gives the tool less than the host asked for, as opposed to what the host itself chose.
+    pub(crate) fn falls_short(&self) -> bool {
+        self.schema_error().is_some()
+            || self.callers.host && !self.notes.is_empty() && (self.is_declared() || !self.loads_skills)
+    }
+
     pub(super) fn declared(&self) -> Option<&Projection> {
         self.with_enum.as_ref().or(self.spec.projection().ok()).filter(|_| self.is_declared())
     }

@@ -3,9 +3,8 @@
 use std::{fmt, time::SystemTime};
 
 use serde_json::{Value, json, value::RawValue};
-use tokio::sync::mpsc;
 
-use super::events::payload;
+use super::{events::payload, outbox::Lines};
 use crate::{
     protocol::{RequestId, error_line, result_line},
     trajectory::{Category, CodexAction, Phase},
@@ -24,11 +23,11 @@ pub struct NativeApproval {
     id: Option<RequestId>,
     method: String,
     details: Value,
-    lines: mpsc::UnboundedSender<String>,
+    lines: Lines,
 }
 
 impl NativeApproval {
-    pub(super) fn new(id: RequestId, method: &str, params: &RawValue, lines: mpsc::UnboundedSender<String>) -> Self {
+    pub(super) fn new(id: RequestId, method: &str, params: &RawValue, lines: Lines) -> Self {
         Self { id: Some(id), method: method.to_owned(), details: payload(params), lines }
     }
 
@@ -48,13 +47,17 @@ impl NativeApproval {
             PERMISSIONS => json!({ "permissions": self.details["permissions"] }),
             _ => json!({ "decision": "accept" }),
         };
-        let _ = self.id.take().map(|id| self.lines.send(result_line(&id, answer)));
+        if let Some(id) = self.id.take() {
+            self.lines.send(result_line(&id, answer));
+        }
     }
 }
 
 impl Drop for NativeApproval {
     fn drop(&mut self) {
-        let _ = self.id.take().map(|id| self.lines.send(safe_answer(&id, &self.method)));
+        if let Some(id) = self.id.take() {
+            self.lines.send(safe_answer(&id, &self.method));
+        }
     }
 }
 

@@ -2,20 +2,19 @@
 
 use std::{
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex, MutexGuard, atomic::AtomicUsize},
     time::Duration,
 };
 
-use futures_util::StreamExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::{
-    io::AsyncWriteExt,
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     process::{ChildStdin, ChildStdout},
     sync::mpsc,
 };
 use tokio_util::{
-    codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead},
+    bytes::Bytes,
     sync::{CancellationToken, DropGuard},
     task::TaskTracker,
 };
@@ -24,10 +23,11 @@ use super::{
     Config, Error,
     error::redact,
     lock,
+    outbox::Lines,
     process::{Process, StderrTail},
     router::Router,
 };
-use crate::{limits, protocol::raw};
+use crate::{limits, protocol::to_line};
 
 /// Notifications that nothing here reads. Codex then neither encodes nor sends them.
 const UNUSED_NOTIFICATIONS: [&str; 8] = [
@@ -41,6 +41,8 @@ const UNUSED_NOTIFICATIONS: [&str; 8] = [
     "thread/tokenUsage/updated",
 ];
 
+const BUFFER: usize = 64 * 1024;
+
 /// A running Codex. It stops when this is dropped.
 pub(crate) struct Connection {
     router: Arc<Mutex<Router>>,
@@ -50,6 +52,8 @@ pub(crate) struct Connection {
     pub(super) binary: PathBuf,
     pub(super) pid: Option<u32>,
     pub(super) greeting: Greeting,
+    /// How many of the optional Code Mode settings this Codex has been found not to know.
+    pub(super) unknown_settings: AtomicUsize,
 }
 
 #[derive(Default, Deserialize)]
@@ -70,12 +74,13 @@ impl Connection {
         let (lines, outbox) = mpsc::unbounded_channel();
         let stop = shutdown.child_token();
         let mut connection = Self {
-            router: Arc::new(Mutex::new(Router::new(lines))),
+            router: Arc::new(Mutex::new(Router::new(Lines(lines)))),
             request_timeout: config.request_timeout,
             _stop_on_drop: stop.clone().drop_guard(),
             binary: process.binary.clone(),
             pid: process.child.id(),
             greeting: Greeting::default(),
+            unknown_settings: AtomicUsize::new(0),
             stop: stop.clone(),
         };
         let last_words = tasks.spawn(supervise(process, outbox, Arc::clone(&connection.router), stop));
@@ -127,7 +132,7 @@ impl Connection {
         starts_turn: Option<&str>,
     ) -> Result<T, Error> {
         // Encoded before the lock is taken: a whole history may be in here.
-        let params = raw(params);
+        let params = to_line(params);
         let reply = self.router().request(method, &params, starts_turn);
         drop(params);
         let failure = match tokio::time::timeout(self.request_timeout, reply).await {
@@ -149,7 +154,7 @@ impl Connection {
 /// Carries lines both ways until either side ends, then reaps the process. Returns how it ended, with its last stderr.
 async fn supervise(
     mut process: Process,
-    outbox: mpsc::UnboundedReceiver<String>,
+    outbox: mpsc::UnboundedReceiver<Bytes>,
     router: Arc<Mutex<Router>>,
     stop: CancellationToken,
 ) -> String {
@@ -183,27 +188,24 @@ async fn supervise(
 }
 
 async fn read(stdout: ChildStdout, router: &Mutex<Router>) -> Error {
-    // Not `LinesCodec`, which ends the stream at a line that is not UTF-8.
-    let codec = AnyDelimiterCodec::new_with_max_length(b"\n".to_vec(), Vec::new(), limits::LINE_BYTES);
-    let mut lines = FramedRead::with_capacity(stdout, codec, 64 * 1024);
-    loop {
-        match lines.next().await {
-            Some(Ok(line)) => match std::str::from_utf8(&line) {
-                Ok(line) => lock(router).route(line),
-                Err(_) => tracing::warn!(bytes = line.len(), "skipped a line from Codex that is not UTF-8"),
-            },
-            Some(Err(AnyDelimiterCodecError::MaxChunkLengthExceeded)) => {
-                return Error::Disconnected(format!("it sent a line of more than {} bytes", limits::LINE_BYTES));
-            }
-            Some(Err(_)) | None => return Error::Disconnected("the process exited".to_owned()),
+    let (mut stdout, mut line) = (BufReader::with_capacity(BUFFER, stdout), Vec::new());
+    while let Ok(1..) = (&mut stdout).take(limits::LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).await {
+        if line.len() > limits::LINE_BYTES {
+            return Error::Disconnected(format!("it sent a line of more than {} bytes", limits::LINE_BYTES));
         }
+        match std::str::from_utf8(&line) {
+            Ok(line) => lock(router).route(line),
+            Err(_) => tracing::warn!(bytes = line.len(), "skipped a line from Codex that is not UTF-8"),
+        }
+        line.clear();
+        line.shrink_to(BUFFER);
     }
+    Error::Disconnected("the process exited".to_owned())
 }
 
-async fn write(mut stdin: ChildStdin, mut outbox: mpsc::UnboundedReceiver<String>) -> Error {
-    while let Some(mut line) = outbox.recv().await {
-        line.push('\n');
-        if stdin.write_all(line.as_bytes()).await.is_err() {
+async fn write(mut stdin: ChildStdin, mut outbox: mpsc::UnboundedReceiver<Bytes>) -> Error {
+    while let Some(line) = outbox.recv().await {
+        if stdin.write_all(&line).await.is_err() {
             break;
         }
     }

@@ -7,6 +7,7 @@ mod error;
 mod events;
 mod locate;
 mod models;
+mod outbox;
 mod process;
 mod router;
 mod settings;
@@ -21,6 +22,8 @@ pub(crate) use events::ThreadEvent;
 pub use events::Usage;
 pub use models::Model;
 pub(crate) use models::{default_of, find_model, list_models};
+#[cfg(feature = "sources")]
+pub(crate) use process::StderrTail;
 pub(crate) use settings::ThreadSpec;
 pub use status::Status;
 pub(crate) use status::status;

@@ -66,11 +66,11 @@ impl Process {
 
 /// The end of what Codex wrote to stderr.
 #[derive(Default)]
-pub(super) struct StderrTail(VecDeque<u8>);
+pub(crate) struct StderrTail(VecDeque<u8>);
 
 impl StderrTail {
     /// Reads until the pipe closes, so that Codex never blocks on it.
-    pub(super) async fn fill(&mut self, stderr: &mut ChildStderr) {
+    pub(crate) async fn fill(&mut self, stderr: &mut ChildStderr) {
         let mut chunk = [0; 4096];
         while let Ok(read @ 1..) = stderr.read(&mut chunk).await {
             self.0.extend(&chunk[..read]);
@@ -78,7 +78,7 @@ impl StderrTail {
         }
     }
 
-    pub(super) fn text(&mut self) -> String {
+    pub(crate) fn text(&mut self) -> String {
         redact(String::from_utf8_lossy(self.0.make_contiguous()).trim())
     }
 }

@@ -3,7 +3,6 @@
 
 use std::collections::HashMap;
 
-use serde::Serialize;
 use serde_json::{json, value::RawValue};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -12,19 +11,24 @@ use super::{
     Error, NativeApproval, ThreadEvent,
     approval::{is_approval, refusal_of, safe_answer},
     events::{Params, event_of},
+    outbox::{Lines, Outbox},
 };
 use crate::{
     limits,
-    protocol::{Incoming, RequestId, RpcError, error_line, raw, to_line},
+    protocol::{Incoming, RequestId, RpcError, error_line},
 };
 
 type Reply = Result<Box<RawValue>, RpcError>;
 
+/// Who waits for a response. Nobody does for an interrupt or a release.
+struct Caller {
+    reply: oneshot::Sender<Reply>,
+    /// The thread whose turn the request starts.
+    starts_turn: Option<String>,
+}
+
 pub(super) struct Router {
-    lines: mpsc::UnboundedSender<String>,
-    next_id: i64,
-    /// Each request's caller, and the thread whose turn it starts.
-    waiting: HashMap<i64, (oneshot::Sender<Reply>, Option<String>)>,
+    outbox: Outbox<Option<Caller>>,
     threads: HashMap<String, Mailbox>,
     /// Threads that were released and that Codex has not reported closed. Codex 0.147.0 never does.
     unfreed: usize,
@@ -50,8 +54,8 @@ enum Turn {
 }
 
 impl Router {
-    pub(super) fn new(lines: mpsc::UnboundedSender<String>) -> Self {
-        Self { lines, next_id: 0, waiting: HashMap::new(), threads: HashMap::new(), unfreed: 0, failure: None }
+    pub(super) fn new(lines: Lines) -> Self {
+        Self { outbox: Outbox::new(lines), threads: HashMap::new(), unfreed: 0, failure: None }
     }
 
     pub(super) fn failure(&self) -> Option<Error> {
@@ -65,43 +69,28 @@ impl Router {
     /// Wakes everyone who waits. They find the cause in [`Router::failure`].
     pub(super) fn close(&mut self, failure: Error) {
         self.failure.get_or_insert(failure);
-        self.waiting.clear();
+        self.outbox.clear();
         self.threads.clear();
     }
 
     pub(super) fn send(&self, line: String) {
-        // Fails only after the process has gone, which its readers learn from `close`.
-        let _ = self.lines.send(line);
+        self.outbox.lines.send(line);
     }
 
     pub(super) fn request(
         &mut self,
-        method: &str,
-        params: &RawValue,
+        method: &'static str,
+        params: &str,
         starts_turn: Option<&str>,
     ) -> oneshot::Receiver<Reply> {
         let (reply, receiver) = oneshot::channel();
         if self.failure.is_none() {
-            let id = self.tell(method, params);
-            self.waiting.insert(id, (reply, starts_turn.map(str::to_owned)));
+            self.outbox.request(method, params, Some(Caller { reply, starts_turn: starts_turn.map(str::to_owned) }));
             if let Some(mailbox) = starts_turn.and_then(|thread| self.threads.get_mut(thread)) {
                 (mailbox.turn, mailbox.completed) = (Turn::Starting, CancellationToken::new());
             }
         }
         receiver
-    }
-
-    /// Sends a request without waiting for its answer.
-    fn tell(&mut self, method: &str, params: &RawValue) -> i64 {
-        #[derive(Serialize)]
-        struct Request<'a> {
-            id: i64,
-            method: &'a str,
-            params: &'a RawValue,
-        }
-        self.next_id += 1;
-        self.send(to_line(&Request { id: self.next_id, method, params }));
-        self.next_id
     }
 
     pub(super) fn open_thread(&mut self, thread: &str) -> mpsc::UnboundedReceiver<ThreadEvent> {
@@ -144,15 +133,15 @@ impl Router {
 
     fn interrupt(&mut self, thread: &str) {
         if let Some(Mailbox { turn: Turn::Running(turn), .. }) = self.threads.get(thread) {
-            let params = raw(&json!({ "threadId": thread, "turnId": turn }));
-            self.tell("turn/interrupt", &params);
+            let params = json!({ "threadId": thread, "turnId": turn }).to_string();
+            self.outbox.request("turn/interrupt", &params, None);
         }
     }
 
     fn unsubscribe(&mut self, thread: &str) {
         self.threads.remove(thread);
         self.unfreed += 1;
-        self.tell("thread/unsubscribe", &raw(&json!({ "threadId": thread })));
+        self.outbox.request("thread/unsubscribe", &json!({ "threadId": thread }).to_string(), None);
     }
 
     fn end_turn(&mut self, thread: &str) {
@@ -190,7 +179,9 @@ impl Router {
     pub(super) fn route(&mut self, line: &str) {
         match Incoming::decode(line) {
             Ok(Incoming::Response { id: RequestId::Number(id), result }) => {
-                let Some((reply, starts_turn)) = self.waiting.remove(&id) else { return };
+                let Some(Some(Caller { reply, starts_turn })) = self.outbox.answered(id, result.as_ref().err()) else {
+                    return;
+                };
                 if let (Some(thread), Err(_)) = (starts_turn, &result) {
                     self.end_turn(&thread);
                 }
@@ -221,7 +212,7 @@ impl Router {
         let thread = params.thread_id.as_deref().filter(|thread| self.is_current(thread, params.turn_id.as_deref()));
         let event = match thread {
             Some(_) if is_approval(method) => {
-                ThreadEvent::Approval(NativeApproval::new(id, method, raw, self.lines.clone()))
+                ThreadEvent::Approval(NativeApproval::new(id, method, raw, self.outbox.lines.clone()))
             }
             _ => {
                 self.send(safe_answer(&id, method));

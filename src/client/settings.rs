@@ -49,6 +49,14 @@ const NATIVE: [&str; 12] = [
     "tools.update_plan.enabled",
 ];
 
+/// Code Mode settings that Codex 0.147.0 refuses.
+pub(super) const OPTIONAL_SETTINGS: [&str; 2] = [
+    // Above this size, a script sees a schema as `unknown`. An enum of 800 skills is past the default.
+    "features.code_mode.tool_input_schema_max_bytes",
+    // A script that yields costs a model request for every `wait`.
+    "features.code_mode.default_exec_yield_time_ms",
+];
+
 /// What a thread is started with. None of it can change afterwards.
 pub(crate) struct ThreadSpec<'a> {
     pub(crate) catalog: &'a Catalog,
@@ -84,7 +92,8 @@ impl ThreadSpec<'_> {
         config.native_tools.as_ref().filter(|_| !self.auxiliary).and_then(|folder| std::path::absolute(folder).ok())
     }
 
-    pub(super) fn params(&self, config: &Config, user: &UserConfig) -> Box<RawValue> {
+    /// Leaves out the first `unknown_settings` of the [`OPTIONAL_SETTINGS`].
+    pub(super) fn params(&self, config: &Config, user: &UserConfig, unknown_settings: usize) -> Box<RawValue> {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
         struct Params<'a> {
@@ -108,7 +117,7 @@ impl ThreadSpec<'_> {
                 given => Some(given),
             },
             "developerInstructions": "",
-            "config": self.overrides(workspace.is_some(), user),
+            "config": self.overrides(workspace.is_some(), user, unknown_settings),
         });
         match workspace {
             Some(folder) => rest["cwd"] = folder.to_string_lossy().into(),
@@ -117,8 +126,8 @@ impl ThreadSpec<'_> {
         raw(&Params { dynamic_tools: self.catalog.declaration(), rest })
     }
 
-    /// Codex ignores keys that it does not know, so one list serves every version.
-    fn overrides(&self, native: bool, user: &UserConfig) -> Map<String, Value> {
+    /// Codex ignores keys that it does not know, except under `features.code_mode`, so one list serves every version.
+    fn overrides(&self, native: bool, user: &UserConfig, unknown_settings: usize) -> Map<String, Value> {
         let off = ALWAYS_OFF.iter().chain(if native { &[][..] } else { &NATIVE });
         let mut settings: Map<_, _> = off.map(|&key| (key.to_owned(), false.into())).collect();
         let mut set = |key: &str, value: Value| settings.insert(key.to_owned(), value);
@@ -136,13 +145,10 @@ impl ThreadSpec<'_> {
         set("features.code_mode.direct_only_tool_namespaces", direct_only.as_slice().into());
         set("features.code_mode.excluded_tool_namespaces", json!([]));
         if direct_only.is_none() {
-            // Above this, a script sees a schema as `unknown`. An enum of 800 skills is past the default.
-            set(
-                "features.code_mode.tool_input_schema_max_bytes",
-                (16_000 + 4 * self.catalog.declaration().get().len()).into(),
-            );
-            // A script that yields costs a model request for every `wait`.
-            set("features.code_mode.default_exec_yield_time_ms", 300_000.into());
+            let values = [16_000 + 4 * self.catalog.declaration().get().len(), 300_000];
+            for (key, value) in OPTIONAL_SETTINGS.into_iter().zip(values).skip(unknown_settings) {
+                set(key, value.into());
+            }
         }
 
         // By default Codex cuts the middle out of a result above 48 KB. A token counts as four bytes here.

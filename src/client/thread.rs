@@ -1,13 +1,19 @@
 //! One ephemeral thread in Codex.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+};
 
 use serde::{Deserialize, Serialize, de::IgnoredAny};
-use serde_json::json;
+use serde_json::{json, value::RawValue};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Config, Connection, Error, ThreadEvent, ThreadSpec, settings::UserConfig};
+use super::{
+    Config, Connection, Error, ThreadEvent, ThreadSpec,
+    settings::{OPTIONAL_SETTINGS, UserConfig},
+};
 
 /// A thread. Dropping it interrupts its turn and frees it in Codex.
 pub(crate) struct Thread {
@@ -40,24 +46,31 @@ impl Thread {
         config: &Config,
         spec: &ThreadSpec<'_>,
     ) -> Result<Self, Error> {
-        let mut tries_left = 2;
+        let mut may_read_again = true;
         loop {
             // Codex reads its config again for every thread, so we must too, to know which servers to switch off.
-            let params = spec.params(config, &UserConfig::read(&connection, spec.workspace(config).as_deref()).await?);
-            let connection = Arc::clone(&connection);
+            let user = UserConfig::read(&connection, spec.workspace(config).as_deref()).await?;
+            let unknown = connection.unknown_settings.load(Ordering::Relaxed);
             // In a task of its own, so that the thread is still freed if the caller goes away meanwhile.
-            let starting = tokio::spawn(async move {
-                let started: Started = connection.request("thread/start", &params).await?;
-                let inbox = connection.router().open_thread(&started.thread.id);
-                Ok(Self { connection, inbox, started })
-            });
-            tries_left -= 1;
-            match starting.await.unwrap_or(Err(Error::ShutDown)) {
-                // A server was removed between the two reads.
-                Err(Error::Refused { message, .. }) if tries_left > 0 && message.contains("mcp_servers") => {}
-                result => return result,
+            let starting = tokio::spawn(Self::request(Arc::clone(&connection), spec.params(config, &user, unknown)));
+            let result = starting.await.unwrap_or(Err(Error::ShutDown));
+
+            let Err(Error::Refused { message, .. }) = &result else { return result };
+            if message.contains("features.code_mode") && unknown < OPTIONAL_SETTINGS.len() {
+                connection.unknown_settings.fetch_max(unknown + 1, Ordering::Relaxed);
+            } else if message.contains("mcp_servers") && may_read_again {
+                // A server was removed between our read and Codex's.
+                may_read_again = false;
+            } else {
+                return result;
             }
         }
+    }
+
+    async fn request(connection: Arc<Connection>, params: Box<RawValue>) -> Result<Self, Error> {
+        let started: Started = connection.request("thread/start", &params).await?;
+        let inbox = connection.router().open_thread(&started.thread.id);
+        Ok(Self { connection, inbox, started })
     }
 
     fn id(&self) -> &str {

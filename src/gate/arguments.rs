@@ -5,11 +5,10 @@ use std::{borrow::Cow, fmt};
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, map::Entry};
 
-use crate::catalog::schema::{Shape, WRAPPER};
-
-/// serde_json reads an object with such a key as the JSON text in its value, so a second parse would see other
-/// arguments than the first.
-const PRIVATE_KEYS: &str = "$serde_json::private::";
+use crate::{
+    catalog::schema::{Shape, WRAPPER},
+    protocol::PRIVATE_KEYS,
+};
 
 /// One value, and text that no JSON parser reads as another.
 pub(super) struct Arguments {

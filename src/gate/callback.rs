@@ -132,7 +132,10 @@ impl Unvalidated<Callback> {
             return Owner::Refused(Refusal::in_words(callback, message));
         }
 
-        let (loads_skills, shape) = (tool.loads_skills(), callback.route.map_or(Shape::Object, |_| tool.shape()));
+        // The host's own code gives arguments as the full schema has them, without the wrapper that a model is shown.
+        let shape =
+            if callback.route.is_none() && tool.shape() == Shape::Wrapped { Shape::Object } else { tool.shape() };
+        let loads_skills = tool.loads_skills();
         let arguments = match Arguments::parse(std::mem::take(&mut callback.arguments), shape) {
             Ok(arguments) => arguments,
             Err((arguments, error)) => {

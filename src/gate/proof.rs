@@ -5,8 +5,8 @@ use super::{Approved, Call, HarnessOwned};
 /// A function that takes `impl Proves<State>` takes exactly a `State`. The bound exists for its compiler error, which
 /// names the way there, and cannot be implemented.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` has not passed the checks that `{State}` stands for",
-    label = "`{State}` is needed here",
+    message = "this call has not passed the checks that are needed here",
+    label = "a check is missing",
     note = "`Unvalidated<Callback>` and `Unvalidated<SkillCall>` become `HarnessOwned<Call>` with `.validate()`",
     note = "`HarnessOwned<Call>` becomes `Approved<Call>` with `toolbox.approve(call).await` or `.verdict()`",
     note = "a `CodexOwned<Callback>` can only be refused, and a logged `ToolCall` never runs again",
@@ -23,6 +23,7 @@ pub(crate) mod sealed {
 
 macro_rules! proves_itself {
     ($($state:ty),+) => {$(
+        #[diagnostic::do_not_recommend]
         impl Proves<$state> for $state {}
 
         impl sealed::Is<$state> for $state {

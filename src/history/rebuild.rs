@@ -65,7 +65,7 @@ pub(crate) enum Item<'a> {
 pub(crate) enum Piece<'a> {
     InputText { text: Cow<'a, str> },
     OutputText { text: &'a str },
-    InputImage { image_url: &'a str },
+    InputImage { image_url: &'a str, detail: &'static str },
 }
 
 #[derive(Serialize)]
@@ -79,7 +79,8 @@ impl<'a> From<Part<'a>> for Piece<'a> {
     fn from(part: Part<'a>) -> Self {
         match part {
             Part::Text(text) => Self::InputText { text },
-            Part::ImageUrl(image_url) => Self::InputImage { image_url },
+            // What Codex gives an image in a reply.
+            Part::ImageUrl(image_url) => Self::InputImage { image_url, detail: "high" },
         }
     }
 }
@@ -127,7 +128,7 @@ pub(crate) fn items<'a>(
     let runs = entries.chunk_by(|_, next| !matches!(**next, Entry::Assistant(_)));
     let mut steps: VecDeque<_> = runs.map(|run| Step::new(run, catalog, replay)).collect();
     let settled = steps.iter().flat_map(|step| &step.state).flat_map(|state| state.settled.iter().cloned()).collect();
-    let mut builder = Builder { items: Vec::with_capacity(entries.len()), catalog, images, settled };
+    let mut builder = Builder { settled, ..Builder::new(catalog, images) };
     while let Some(step) = steps.pop_front() {
         builder.step(step, &mut steps);
     }
@@ -136,7 +137,7 @@ pub(crate) fn items<'a>(
 
 /// The items for entries that follow the results of a live thread's pending calls.
 pub(crate) fn additions<'a>(entries: &[&'a Entry], catalog: &'a Catalog, images: Option<&'a Images>) -> Vec<Item<'a>> {
-    let mut builder = Builder { items: Vec::new(), catalog, images, settled: HashSet::new() };
+    let mut builder = Builder::new(catalog, images);
     entries.iter().for_each(|entry| builder.addition(entry));
     builder.items
 }
@@ -175,9 +176,14 @@ struct Builder<'a> {
     catalog: &'a Catalog,
     images: Option<&'a Images>,
     settled: HashSet<String>,
+    replayed_calls: HashSet<String>,
 }
 
 impl<'a> Builder<'a> {
+    fn new(catalog: &'a Catalog, images: Option<&'a Images>) -> Self {
+        Self { items: Vec::new(), catalog, images, settled: HashSet::new(), replayed_calls: HashSet::new() }
+    }
+
     fn step(&mut self, step: Step<'a>, ahead: &mut VecDeque<Step<'a>>) {
         let calls: Vec<_> = step.message.into_iter().flat_map(Message::calls).collect();
         let (outputs, rest) = pair(calls.iter().copied(), step.following);
@@ -205,7 +211,12 @@ impl<'a> Builder<'a> {
         for (position, (head, item)) in state.items.iter().enumerate().filter(|(position, _)| !taken.contains(position))
         {
             match head.role() {
-                Role::Call if head.call_id.is_some() => open.push((position, head)),
+                Role::Call if head.call_id.is_some() => {
+                    self.replayed_calls.extend(head.call_id.clone());
+                    open.push((position, head));
+                }
+                // Its call went with the state of an earlier step.
+                Role::Output if head.call_id.as_ref().is_some_and(|id| !self.replayed_calls.contains(id)) => continue,
                 Role::Output => open.retain(|(_, call)| call.call_id != head.call_id),
                 _ => {}
             }

@@ -9,5 +9,14 @@ mod outgoing;
 pub use incoming::{DecodeError, Delta, DeltaKind, Incoming, RequestId, RpcError, ToolCallRequest};
 pub(crate) use outgoing::{error_line, raw, result_line, to_line};
 
+/// serde_json reads an object with such a key as the JSON text in its value, so that two parses see two things.
+pub(crate) const PRIVATE_KEYS: &str = "$serde_json::private::";
+
+/// A serde error without the value that it quotes, which may be a prompt or a credential.
+pub(crate) fn expectation(error: &impl std::fmt::Display) -> String {
+    let message = error.to_string();
+    message.rsplit_once(", expected ").map(|(_, expected)| format!("expected {expected}")).unwrap_or(message)
+}
+
 pub(crate) const TOOL_CALL: &str = "item/tool/call";
 pub(crate) const RAW_ITEM: &str = "rawResponseItem/completed";

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{json, value::RawValue};
 
-use super::RequestId;
+use super::{PRIVATE_KEYS, RequestId};
 
 const ALWAYS_JSON: &str = "the crate's wire types have string keys and infallible `Serialize` impls";
 
@@ -14,7 +14,9 @@ pub(crate) fn to_line(message: &impl Serialize) -> String {
 
 /// JSON that is encoded once and then copied into lines as it is.
 pub(crate) fn raw(value: &impl Serialize) -> Box<RawValue> {
-    serde_json::value::to_raw_value(value).expect(ALWAYS_JSON)
+    // serde_json refuses raw JSON with one of its private keys in it, and a model can write any key.
+    let renamed = |_| RawValue::from_string(to_line(value).replace(PRIVATE_KEYS, &PRIVATE_KEYS.replace('$', "_")));
+    serde_json::value::to_raw_value(value).or_else(renamed).expect(ALWAYS_JSON)
 }
 
 pub(crate) fn result_line(id: &RequestId, result: impl Serialize) -> String {

@@ -43,11 +43,8 @@ impl Plans {
         }
 
         let catalog = Catalog::plan(tools, log.skills(), selection, abilities)?;
-        for tool in catalog.tools() {
-            // A hidden tool or a selection is no surprise to the host. A schema that is cut or unusable is.
-            for note in tool.notes().iter().filter(|note| note.contains("schema")) {
-                tracing::warn!(tool = tool.spec().name(), note);
-            }
+        for tool in catalog.tools().iter().filter(|tool| tool.falls_short()) {
+            tracing::warn!(tool = tool.spec().name(), notes = ?tool.notes(), "the plan cannot give a tool what it asks for");
         }
         let (tools, selection, skills) = (tools.clone(), selection.clone(), log.skill_catalog().cloned());
         let plan = Arc::new(Plan { tools, skills, selection, abilities, catalog });

@@ -38,13 +38,21 @@ pub struct Request {
     /// tools, and may run while the session has a step running.
     #[builder(default, setter(into, strip_option(fallback = purpose_opt)))]
     pub(super) purpose: Option<String>,
-    /// Reads a [stored](Image::stored) image by its id. If that fails, the model is told why the image is missing.
-    #[builder(default, setter(fn transform<F: Future<Output = Result<Image, E>> + Send + 'static, E: fmt::Display>(
-        load: impl Fn(String) -> F + Send + Sync + 'static,
-    ) -> Option<ImageLoader> {
-        Some(Arc::new(move |id| load(id).map_err(|error| error.to_string()).boxed()))
-    }))]
+    #[builder(default, setter(skip))]
     pub(super) images: Option<ImageLoader>,
+}
+
+impl Request {
+    /// Sets how to read a [stored](Image::stored) image by its id. It is called only for images that Codex does not have
+    /// yet. If it fails, the model is told why the image is missing.
+    #[must_use]
+    pub fn with_images<F, E>(self, load: impl Fn(String) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Image, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        Self { images: Some(Arc::new(move |id| load(id).map_err(|error| error.to_string()).boxed())), ..self }
+    }
 }
 
 /// Leaves out the log, so that a log line does not leak a prompt.

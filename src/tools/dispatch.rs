@@ -5,12 +5,12 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use serde_json::Value;
 
 use super::Toolbox;
 use crate::{
-    catalog::{CatalogError, Source, ToolIdentity},
+    catalog::{Catalog, CatalogError, Source, ToolIdentity},
     content::{Output, ToolResult},
     gate::{Approved, Call, HarnessOwned, Proves, Refusal, Unvalidated, Verdict},
     history::Log,
@@ -60,8 +60,13 @@ impl Toolbox {
     /// # Errors
     ///
     /// The call's result, if it may not run.
-    pub async fn approve(&self, call: impl Proves<HarnessOwned<Call>>) -> Result<Approved<Call>, ToolResult> {
-        let call = match call.proof().verdict() {
+    pub fn approve(&self, call: impl Proves<HarnessOwned<Call>>) -> BoxFuture<'_, Result<Approved<Call>, ToolResult>> {
+        // Boxed because an `async fn` makes the compiler report a wrong argument three times.
+        self.decide(call.proof()).boxed()
+    }
+
+    async fn decide(&self, call: HarnessOwned<Call>) -> Result<Approved<Call>, ToolResult> {
+        let call = match call.verdict() {
             Verdict::Allowed(call) => return Ok(call),
             Verdict::Denied(result) => return Err(result),
             Verdict::Ask(call) => call,
@@ -82,11 +87,13 @@ impl Toolbox {
     /// Checks the arguments against the full schema, and runs the hooks and the handler.
     ///
     /// Invalid arguments, a denial by a hook, a timeout and a panic are each a failed result.
-    pub async fn run(&self, call: impl Proves<Approved<Call>>) -> ToolResult {
+    pub fn run(&self, call: impl Proves<Approved<Call>>) -> BoxFuture<'_, ToolResult> {
         let call = call.proof();
-        // The panic's message is not passed on: the hook that would have redacted it may be what panicked.
-        let output = AssertUnwindSafe(self.output_of(&call)).catch_unwind().await;
-        call.finish(output.unwrap_or_else(|_| Output::failure("the tool panicked.")))
+        Box::pin(async move {
+            // The panic's message is not passed on: the hook that would have redacted it may be what panicked.
+            let output = AssertUnwindSafe(self.output_of(&call)).catch_unwind().await;
+            call.finish(output.unwrap_or_else(|_| Output::failure("the tool panicked.")))
+        })
     }
 
     /// Approves and runs the calls of one step, and appends one result for each to the log, in the calls' order.
@@ -142,7 +149,7 @@ impl Toolbox {
 
     pub(crate) async fn call_under(
         &self,
-        plan: &crate::catalog::Catalog,
+        plan: &Catalog,
         host_name: &str,
         arguments: &Value,
     ) -> Result<ToolResult, CallError> {

@@ -6,7 +6,10 @@ mod refs;
 
 use serde_json::{Map, Value, json, value::RawValue};
 
-use crate::{limits, protocol::raw};
+use crate::{
+    limits,
+    protocol::{PRIVATE_KEYS, raw},
+};
 
 /// The property that carries the arguments of a tool whose schema is not a plain object.
 pub(crate) const WRAPPER: &str = "input";
@@ -44,6 +47,9 @@ impl Projection {
         }
         if depth(&root) > limits::SCHEMA_DEPTH {
             return Err(refs::too_deep());
+        }
+        if has_private_key(&root) {
+            return Err(format!("it has a key that starts with {PRIVATE_KEYS}, which Codex cannot read"));
         }
         Ok(Self::finish(shape, root))
     }
@@ -97,6 +103,16 @@ fn as_object(mut root: Map<String, Value>) -> (Shape, Value) {
     }
     let wrapped = json!({ "type": "object", "properties": { WRAPPER: root }, "required": [WRAPPER], "additionalProperties": false });
     (Shape::Wrapped, wrapped)
+}
+
+fn has_private_key(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().any(has_private_key),
+        Value::Object(members) => {
+            members.iter().any(|(key, value)| key.starts_with(PRIVATE_KEYS) || has_private_key(value))
+        }
+        _ => false,
+    }
 }
 
 fn depth(value: &Value) -> usize {

@@ -1,0 +1,195 @@
+//! `explain`: the plan for some tools and skills, as a table or as JSON.
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Write},
+    path::{Path, PathBuf},
+};
+
+use codex_dynamic_tools::{
+    catalog::{
+        Abilities, Callers, Catalog, Inventory, PlannedSkill, PlannedTool, Selection, Skill, ToolSpec, Visibility,
+    },
+    gate::CatalogEntry,
+    harness::{Generate, Session},
+    provider::Provider,
+    sources::{Locations, Sources, mcp_tool_specs, read_text},
+    tools::{BoundTool, Toolbox},
+};
+use serde_json::{Value, json};
+
+use crate::{CodexOptions, Result};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A Harness request, or an MCP `tools/list` result, as JSON [default: stdin, unless a source is named]
+    file: Option<PathBuf>,
+    /// Plan for this model, as Codex describes it [default: a model with plain function calls; needs no Codex]
+    #[arg(long, value_name = "ID")]
+    model: Option<String>,
+    /// Print the report as JSON. Its `dynamicTools` is exactly what would be sent.
+    #[arg(long)]
+    json: bool,
+    /// A folder of skills. Repeatable.
+    #[arg(long, value_name = "DIR")]
+    skills: Vec<PathBuf>,
+    /// A plugin's folder. Its MCP servers are started. Repeatable.
+    #[arg(long, value_name = "DIR")]
+    plugin: Vec<PathBuf>,
+    /// A JSON file with `mcpServers`. They are started. Repeatable.
+    #[arg(long, value_name = "FILE")]
+    mcp_config: Vec<PathBuf>,
+    #[command(flatten)]
+    codex: CodexOptions,
+}
+
+pub async fn run(options: Options) -> Result {
+    let has_sources = [&options.skills, &options.plugin, &options.mcp_config].iter().any(|paths| !paths.is_empty());
+    let (specs, skills) = match &options.file {
+        None if has_sources => Default::default(),
+        None if io::stdin().is_terminal() => {
+            return Err("name a FILE, or a source with --skills, --plugin or --mcp-config".into());
+        }
+        file => {
+            let path = file.as_deref().unwrap_or(Path::new("-"));
+            read_file(path).map_err(|error| format!("{}: {error}", path.display()))?
+        }
+    };
+    let abilities = abilities(&options).await?;
+
+    let (plan, problems) = if has_sources {
+        let locations =
+            Locations::builder().skills(&options.skills).plugins(&options.plugin).mcp_configs(&options.mcp_config);
+        let mut sources = Sources::load(locations.build()).await;
+        // Nothing is run, so the file's tools need no real handlers. The toolbox has a skill tool of its own.
+        let specs = specs.into_iter().filter(|spec| spec.name() != "skill");
+        let toolbox = specs
+            .map(|spec| BoundTool::from_spec(spec, |_| async {}))
+            .collect::<Toolbox>()
+            .with_skills(skills, |_: CatalogEntry<'_>| ());
+        let plan = sources.add_to(toolbox).await.plan(&Selection::default(), abilities);
+        let problems: Vec<_> = sources.problems().map(ToString::to_string).collect();
+        sources.shutdown().await;
+        (plan?, problems)
+    } else {
+        (Catalog::plan(&Inventory::new(specs), &skills, &Selection::default(), abilities)?, Vec::new())
+    };
+
+    if options.json {
+        #[derive(serde::Serialize)]
+        struct Report<'a> {
+            #[serde(flatten)]
+            plan: &'a Catalog,
+            problems: &'a [String],
+        }
+        writeln!(io::stdout(), "{}", serde_json::to_string_pretty(&Report { plan: &plan, problems: &problems })?)?;
+    } else {
+        io::stdout().write_all(table(&plan).as_bytes())?;
+        problems.iter().for_each(|problem| eprintln!("problem: {}", printable(problem)));
+    }
+    Ok(())
+}
+
+fn read_file(path: &Path) -> Result<(Vec<ToolSpec>, Vec<Skill>)> {
+    let text = if path == Path::new("-") { read_text(io::stdin())? } else { read_text(File::open(path)?)? };
+    let json: Value = serde_json::from_str(&text).map_err(|error| format!("it is not JSON: {error}"))?;
+    // A JSON-RPC response, or a line for `serve`.
+    let json = json.get("result").or(json.get("params")).unwrap_or(&json);
+    let tools = json.get("tools").unwrap_or(json);
+    if json.get("messages").is_some() || tools[0].get("parameters").is_some() {
+        let request =
+            json!({ "messages": json.get("messages").unwrap_or(&json!([])), "tools": tools.as_array() }).to_string();
+        let mut session = Session::default();
+        session.request(Generate::parse(&request)?, 0)?;
+        Ok((session.tools().tools().cloned().collect(), session.log().skills().to_vec()))
+    } else if tools.is_array() {
+        Ok((
+            mcp_tool_specs(&path.file_stem().unwrap_or_default().to_string_lossy(), tools)
+                .map_err(|problem| problem.cause)?,
+            Vec::new(),
+        ))
+    } else {
+        Err("it is neither a Harness request (with `messages`) nor an MCP tools/list result (with `tools`)".into())
+    }
+}
+
+async fn abilities(options: &Options) -> Result<Abilities> {
+    let Some(id) = &options.model else { return Ok(Abilities::default()) };
+    let provider = Provider::new(options.codex.config());
+    let abilities = provider.model(Some(id)).await.map(|model| model.map(|model| model.abilities));
+    provider.shutdown().await;
+    Ok(abilities?.unwrap_or_else(|| {
+        eprintln!("note: Codex does not know the model {id:?}, so it gets plain function calls and no tool search");
+        Abilities::default()
+    }))
+}
+
+fn table(plan: &Catalog) -> String {
+    let heading =
+        ["TOOL", "MAPPED NAME", "IN SCRIPTS", "MODEL SEES", "CALLERS", "APPROVAL", "BYTES", "SOURCE", "NOTES"];
+    let mut text = columns(heading, plan.tools().iter().map(tool_row));
+    if !plan.skills().is_empty() {
+        text += "\n";
+        text += &columns(["SKILL", "LOADED BY", "SOURCE", "NOTES"], plan.skills().iter().map(skill_row));
+    }
+    let declared = plan.tools().iter().filter(|tool| tool.visibility() != Visibility::Undeclared).count();
+    let (bytes, namespace) =
+        (plan.tools().iter().map(PlannedTool::prompt_bytes).sum::<usize>(), plan.mapping().namespace());
+    text + &format!(
+        "\n{declared} of {} tools are declared in `{namespace}`, with {bytes} bytes in every request.\n",
+        plan.tools().len()
+    )
+}
+
+fn tool_row(tool: &PlannedTool) -> [String; 9] {
+    let sees = match tool.visibility() {
+        Visibility::Listed => "a function",
+        Visibility::InScripts => "a script API",
+        Visibility::Deferred => "on search",
+        _ => "nothing",
+    };
+    let Callers { model, script, host, .. } = tool.callers();
+    let callers: Vec<_> = [("model", model), ("script", script), ("host", host)]
+        .into_iter()
+        .filter(|(_, may)| *may)
+        .map(|(who, _)| who)
+        .collect();
+    [
+        tool.identity().host_name().to_owned(),
+        tool.identity().mapped_name().to_owned(),
+        tool.script_name().unwrap_or("-").to_owned(),
+        sees.to_owned(),
+        if callers.is_empty() { "nobody".to_owned() } else { callers.join(",") },
+        format!("{:?}", tool.spec().policy().approval).to_lowercase(),
+        tool.prompt_bytes().to_string(),
+        tool.spec().source().to_string(),
+        tool.notes().join("; "),
+    ]
+}
+
+fn skill_row(row: &PlannedSkill) -> [String; 4] {
+    let loaders = match (row.offered, &row.left_out) {
+        (true, _) => "model,host",
+        (false, None) => "host",
+        (false, Some(_)) => "nobody",
+    };
+    [row.skill.name.clone(), loaders.to_owned(), row.skill.source.to_string(), row.left_out.clone().unwrap_or_default()]
+}
+
+fn columns<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    /// One long name must not push every row's other columns off the screen.
+    const MAX_WIDTH: usize = 48;
+    let rows: Vec<_> =
+        [heading.map(str::to_owned)].into_iter().chain(rows.map(|row| row.map(|cell| printable(&cell)))).collect();
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).filter(|&width| width <= MAX_WIDTH).max();
+    let widths: [_; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let line =
+        |row: &[String; N]| row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+}
+
+/// A name from a server or a file must not start a new row or drive the terminal.
+fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}

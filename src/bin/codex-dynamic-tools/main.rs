@@ -1,0 +1,85 @@
+//! The `codex-dynamic-tools` command. It uses only the library's public API.
+
+mod doctor;
+mod explain;
+mod serve;
+mod setup;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Args, Parser, Subcommand};
+use codex_dynamic_tools::provider::Config;
+
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// Lends a host's tools to OpenAI's Codex App Server.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Serve model steps to a host in any language, as JSON lines on stdio.
+    Serve(CodexOptions),
+    /// Use Codex as a model provider in DeepSeek Harness.
+    #[command(subcommand)]
+    Harness(HarnessCommand),
+    /// Show what the model would see of each tool and skill, who may call it, and which approval applies.
+    Explain(explain::Options),
+    /// Check that Codex is installed, signed in and able to take a host's tools.
+    Doctor(CodexOptions),
+}
+
+#[derive(Subcommand)]
+enum HarnessCommand {
+    /// Write the Harness plugin and a patch that selects it.
+    Setup(setup::Options),
+}
+
+#[derive(Args)]
+struct CodexOptions {
+    /// The Codex binary [default: CODEX_BIN, or `codex` on PATH]
+    #[arg(long, value_name = "PATH")]
+    codex: Option<PathBuf>,
+    /// An entry of `model_providers` in Codex's config.toml [default: Codex's own choice]
+    #[arg(long, value_name = "ID")]
+    model_provider: Option<String>,
+}
+
+impl CodexOptions {
+    fn config(&self) -> Config {
+        Config::builder().codex_opt(self.codex.clone()).model_provider_opt(self.model_provider.clone()).build()
+    }
+}
+
+async fn run(command: Command) -> Result {
+    match command {
+        Command::Serve(codex) => serve::run(codex.config()).await,
+        Command::Harness(HarnessCommand::Setup(options)) => setup::run(options).await,
+        Command::Explain(options) => explain::run(options).await,
+        Command::Doctor(codex) => doctor::run(codex.config()).await,
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let result =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+            let result = runtime.block_on(run(command));
+            // A read of stdin cannot be cancelled, and must not keep the process alive.
+            runtime.shutdown_background();
+            result
+        });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads our output has seen enough, as with `| head`.
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|error: &std::io::Error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Acts on each of the host's messages. Every request runs in a task of its own.
+
+use std::{collections::HashMap, time::Instant};
+
+use codex_dynamic_tools::{
+    harness::{Chunks, Failure, Generate, Session},
+    provider::{Error, Provider, Request, Step},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json, value::RawValue};
+use tokio::task::JoinHandle;
+
+use super::{images::Images, models, stdio::Output};
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(default)]
+    id: Value,
+    method: String,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+    /// The earlier request whose first messages this one's follow.
+    base: Option<Base>,
+    /// Whether the host answers `image` requests.
+    #[serde(default)]
+    images: bool,
+}
+
+#[derive(Deserialize)]
+struct Base {
+    id: Value,
+    keep: usize,
+}
+
+/// A session's last request.
+struct Held {
+    id: Value,
+    session: Session,
+    since: Instant,
+}
+
+pub struct Server {
+    provider: Provider,
+    output: Output,
+    images: Images,
+    /// By the JSON of the request's id.
+    running: HashMap<String, (Value, JoinHandle<()>)>,
+    sessions: HashMap<String, Held>,
+    max_sessions: usize,
+}
+
+impl Server {
+    pub fn new(provider: Provider, output: Output, max_sessions: usize) -> Self {
+        Self {
+            provider,
+            output,
+            images: Images::default(),
+            running: HashMap::new(),
+            sessions: HashMap::new(),
+            max_sessions,
+        }
+    }
+
+    pub async fn handle(&mut self, line: Result<String, String>) {
+        let line = match line {
+            Ok(line) if line.trim().is_empty() => return,
+            Ok(line) => line,
+            Err(cause) => return self.reply(Value::Null, async { Err(Failure::invalid(cause)) }),
+        };
+        let message: Message<'_> = match serde_json::from_str(&line) {
+            Ok(message) => message,
+            Err(error) => return self.refuse_line(&line, &error),
+        };
+        let id = message.id.clone();
+        if let Err(failure) = self.dispatch(message).await {
+            self.reply(id, async { Err(failure) });
+        }
+    }
+
+    async fn dispatch(&mut self, message: Message<'_>) -> Result<(), Failure> {
+        let provider = self.provider.clone();
+        match &*message.method {
+            "generate" => self.generate(&message)?,
+            "cancel" => {
+                if let Some(running) = self.running.remove(&params::<Value>(&message)?["id"].to_string()) {
+                    cancel(running, &self.output).await;
+                }
+            }
+            "release" => {
+                let session = text(&message, "sessionId")?;
+                self.sessions.remove(&session);
+                provider.release(&session);
+            }
+            "image" => self.images.deliver(params(&message)?),
+            "models" => self.reply(message.id, async move { Ok(models::list(&provider).await?) }),
+            "model" => {
+                let model = text(&message, "model")?;
+                self.reply(message.id, async move { Ok(models::resolve(&provider, &model).await?) });
+            }
+            _ => return Err(Failure::invalid("the method must be generate, cancel, release, image, models or model")),
+        }
+        Ok(())
+    }
+
+    fn generate(&mut self, message: &Message<'_>) -> Result<(), Failure> {
+        self.running.retain(|_, (_, task)| !task.is_finished());
+        let (id, key) = (message.id.clone(), message.id.to_string());
+        if id.is_null() || self.running.contains_key(&key) {
+            // Not a `finish` chunk, which would end the stream that has this id.
+            return Err(Failure::invalid("`generate` needs an `id` that no running request has"));
+        }
+        let step = self.request(message).map(|request| self.provider.step(request));
+        self.running.insert(key, (id.clone(), tokio::spawn(stream(step, id, self.output.clone()))));
+        Ok(())
+    }
+
+    fn request(&mut self, message: &Message<'_>) -> Result<Request, Failure> {
+        let generate = Generate::parse(message.params.map_or("null", RawValue::get))?;
+        let name = generate.session().map(str::to_owned);
+        let held = name.as_ref().and_then(|name| self.sessions.remove(name));
+        // Without a base the session is still of use: its tools need not be read again.
+        let held = held.filter(|held| message.base.as_ref().is_none_or(|base| base.id == held.id));
+        let mut session = held.map(|held| held.session).unwrap_or_default();
+        let request = session.request(generate, message.base.as_ref().map_or(0, |base| base.keep))?;
+
+        if let Some(name) = name {
+            if self.sessions.len() >= self.max_sessions {
+                let oldest = self.sessions.values().map(|held| held.since).min();
+                self.sessions.retain(|_, held| Some(held.since) != oldest);
+            }
+            self.sessions.insert(name, Held { id: message.id.clone(), session, since: Instant::now() });
+        }
+        let (images, output, id) = (self.images.clone(), self.output.clone(), message.id.clone());
+        let read = move |attachment| images.clone().read(output.clone(), id.clone(), attachment);
+        Ok(if message.images { request.with_images(read) } else { request })
+    }
+
+    /// In a task, so that input is still read while the host is not reading output.
+    fn reply(&self, id: Value, answer: impl Future<Output = Result<Value, Failure>> + Send + 'static) {
+        let output = self.output.clone();
+        tokio::spawn(async move {
+            match answer.await {
+                Ok(result) => output.send(&id, "result", &result).await,
+                Err(failure) => output.send(&id, "error", &json!(failure)).await,
+            }
+        });
+    }
+
+    /// The error does not quote the line, and goes to the line's id if it has one.
+    fn refuse_line(&self, line: &str, error: &serde_json::Error) {
+        #[derive(Deserialize)]
+        struct Addressed {
+            id: Value,
+        }
+        let id = serde_json::from_str::<Addressed>(line).map(|line| line.id).unwrap_or_default();
+        let what = if error.is_data() { "not a message with a string `method` and a valid `base`" } else { "not JSON" };
+        let failure = Failure::invalid(format!("the line is {what} (column {})", error.column()));
+        self.reply(id, async { Err(failure) });
+    }
+
+    pub async fn cancel_all(mut self) {
+        for (_, running) in self.running.drain() {
+            cancel(running, &self.output).await;
+        }
+    }
+}
+
+fn params<T: DeserializeOwned>(message: &Message<'_>) -> Result<T, Failure> {
+    let params = serde_json::from_str(message.params.map_or("null", RawValue::get));
+    params.map_err(|_| Failure::invalid(format!("the params of `{}` have the wrong shape", message.method)))
+}
+
+fn text(message: &Message<'_>, field: &str) -> Result<String, Failure> {
+    let value = params::<Value>(message)?[field].as_str().map(str::to_owned);
+    value.ok_or_else(|| Failure::invalid(format!("`{}` needs a string `{field}` in its params", message.method)))
+}
+
+async fn stream(step: Result<Step, Failure>, id: Value, output: Output) {
+    let last_chunks = async {
+        let (mut step, mut chunks) = (step?, Chunks::default());
+        while let Some(event) = step.next().await {
+            for chunk in chunks.event(&event) {
+                output.send(&id, "chunk", &chunk).await;
+            }
+        }
+        Ok(chunks.finish(step.finish().await?))
+    };
+    for chunk in last_chunks.await.unwrap_or_else(|failure: Failure| vec![failure.chunk()]) {
+        output.send(&id, "chunk", &chunk).await;
+    }
+}
+
+/// Returns once the step is dropped, so that the session is free for the host's next line. A task that was stopped has
+/// not sent its `finish`, since that is the last thing that it does.
+async fn cancel((id, task): (Value, JoinHandle<()>), output: &Output) {
+    task.abort();
+    if task.await.is_err() {
+        let output = output.clone();
+        tokio::spawn(async move { output.send(&id, "chunk", &Failure::from(Error::Interrupted).chunk()).await });
+    }
+}

@@ -1,0 +1,124 @@
+//! A step's events as Harness's stream chunks.
+
+use std::collections::HashSet;
+
+use serde_json::{Value, json};
+
+use crate::{
+    history::Block,
+    protocol::RAW_ITEM,
+    provider::{Event, Lease, Outcome},
+    trajectory::{Category, CodexAction, Phase},
+};
+
+/// Turns one step into chunks that follow Harness's strict grammar.
+///
+/// It makes no custom block, since one of those keeps a session from ever moving to DeepSeek's own route. Codex's actions
+/// are records in the replay state, and each shows to the user as one line of reasoning.
+#[derive(Debug, Default)]
+pub struct Chunks {
+    blocks: usize,
+    /// The index of the block that is streaming.
+    streaming: Option<usize>,
+    /// The actions that have had their line, and whether that was a refusal.
+    shown: HashSet<(String, bool)>,
+}
+
+impl Chunks {
+    /// The chunks for one event. Many events have none.
+    pub fn event(&mut self, event: &Event) -> Vec<Value> {
+        match event {
+            Event::Text(text) => self.delta("text", text),
+            Event::Reasoning(text) => self.delta("reasoning", text),
+            Event::Block(block) => self.streaming.take().map(|index| end(index, block)).into_iter().collect(),
+            Event::Action(action) if self.deserves_a_line(action) => self.whole(&Block::Reasoning(action.summary())),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The last chunks of a step that succeeded: its calls, its usage, and `finish`. For one that failed, send
+    /// [`Failure::chunk`](super::Failure::chunk).
+    ///
+    /// Harness runs the calls and logs their results itself, and the next request brings those back.
+    pub fn finish(mut self, outcome: Outcome) -> Vec<Value> {
+        let mut chunks = Vec::new();
+        for tool in outcome.catalog.tools().iter().filter(|_| outcome.lease != Lease::Continued) {
+            if let Some(cause) = tool.schema_error() {
+                let line = format!(
+                    "The tool {:?} is not offered to the model, as its schema is unusable: {cause}",
+                    tool.spec().name()
+                );
+                chunks.extend(self.whole(&Block::Reasoning(line)));
+            }
+        }
+        let reason = if outcome.calls.is_empty() { "stop" } else { "tool-calls" };
+        chunks.extend(outcome.calls.iter().flat_map(|call| self.whole(&Block::Call(call.record()))));
+        // Harness sizes the context from this, so it is the last request's and not a sum.
+        chunks.extend(outcome.usage.map(|usage| json!({ "type": "usage", "usage": usage })));
+        // Without `blocks`: Harness drops the whole state if that list's length differs from its own count.
+        let replay = json!({ "response": serde_json::to_value(outcome.message.replay).unwrap_or_default() });
+        chunks.push(
+            json!({ "type": "finish", "reason": { "kind": reason }, "replayState": replay, "lease": outcome.lease }),
+        );
+        chunks
+    }
+
+    fn start(&mut self, kind: &str) -> (usize, Value) {
+        self.blocks += 1;
+        (self.blocks - 1, json!({ "type": "block-start", "index": self.blocks - 1, "blockType": kind }))
+    }
+
+    fn delta(&mut self, kind: &str, text: &str) -> Vec<Value> {
+        let (index, start) = self.streaming.map_or_else(|| self.start(kind), |index| (index, Value::Null));
+        let is_first = self.streaming.replace(index).is_none();
+        is_first.then_some(start).into_iter().chain([text_delta(kind, index, text)]).collect()
+    }
+
+    fn whole(&mut self, block: &Block) -> Vec<Value> {
+        let (index, start) = self.start(kind_of(block));
+        let delta = match block {
+            Block::Text(text) | Block::Reasoning(text) => text_delta(kind_of(block), index, text),
+            Block::Call(call) => {
+                let name = call.tool.host_name();
+                json!({ "type": "tool-call-delta", "index": index, "id": call.id, "name": name, "argumentsDelta": call.arguments })
+            }
+        };
+        vec![start, delta, end(index, block)]
+    }
+
+    /// An action has several events, some of them in a later step. Only its first is shown.
+    fn deserves_a_line(&mut self, action: &CodexAction) -> bool {
+        let opens = match (action.category, action.phase) {
+            (Category::Action, Phase::Requested | Phase::Started)
+            | (Category::Refusal, Phase::Declined | Phase::Failed) => true,
+            // A hosted tool has only this event.
+            (Category::Action, Phase::Completed) => {
+                action.protocol_event == RAW_ITEM && !action.kind.ends_with("_output")
+            }
+            _ => false,
+        };
+        opens && self.shown.insert((action.id.clone(), action.category == Category::Refusal))
+    }
+}
+
+fn kind_of(block: &Block) -> &'static str {
+    match block {
+        Block::Text(_) => "text",
+        Block::Reasoning(_) => "reasoning",
+        Block::Call(_) => "tool-call",
+    }
+}
+
+fn text_delta(kind: &str, index: usize, text: &str) -> Value {
+    json!({ "type": format!("{kind}-delta"), "index": index, "text": text })
+}
+
+fn end(index: usize, block: &Block) -> Value {
+    let block = match block {
+        Block::Text(text) | Block::Reasoning(text) => json!({ "type": kind_of(block), "text": text }),
+        Block::Call(call) => {
+            json!({ "type": "tool-call", "id": call.id, "name": call.tool.host_name(), "arguments": call.arguments })
+        }
+    };
+    json!({ "type": "block-end", "index": index, "block": block })
+}

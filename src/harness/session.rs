@@ -1,0 +1,160 @@
+//! Harness's request, and the converted history that lets the next one send only its tail.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use super::{Failure, messages};
+use crate::{
+    catalog::{Inventory, ToolSpec},
+    history::{Entry, Log},
+    protocol::expectation,
+    provider::Request,
+};
+
+/// One of Harness's `GenerateOptions`, parsed.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a Harness request")]
+pub struct Generate<'a> {
+    messages: Vec<Value>,
+    model: Option<String>,
+    reasoning_effort: Option<String>,
+    system: Option<String>,
+    #[serde(borrow)]
+    tools: Option<&'a RawValue>,
+    session_id: Option<String>,
+    purpose: Option<String>,
+    temperature: Option<f64>,
+    stop: Option<Vec<String>>,
+}
+
+impl<'a> Generate<'a> {
+    /// Parses a request. `maxTokens` is accepted and has no effect, since Codex has no such setting.
+    ///
+    /// # Errors
+    ///
+    /// If the JSON is not a request, or sets `temperature` or `stop`, which Codex cannot honour.
+    pub fn parse(json: &'a str) -> Result<Self, Failure> {
+        let request: Self = read(json, "the request")?;
+        let options =
+            [("temperature", request.temperature.is_some()), ("stop", request.stop.iter().flatten().next().is_some())];
+        match options.into_iter().find(|(_, is_set)| *is_set) {
+            Some((option, _)) => {
+                Err(Failure::invalid(format!("Codex has no `{option}` setting; remove it from the request")))
+            }
+            None => Ok(request),
+        }
+    }
+
+    /// The session whose conversation this request continues. A title or a compaction continues none.
+    pub fn session(&self) -> Option<&str> {
+        self.session_id.as_deref().filter(|_| self.purpose.is_none())
+    }
+}
+
+/// An error gives the field and not its value, which may be a prompt.
+fn read<'a, T: Deserialize<'a>>(json: &'a str, what: &str) -> Result<T, Failure> {
+    serde_json::from_str(json).or_else(|_| {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(|error| {
+            Failure::invalid(format!("{what} is malformed at `{}`: {}", error.path(), expectation(error.inner())))
+        })
+    })
+}
+
+/// What one Harness session has sent so far, converted. Keep it, and the next request need hold only its new messages.
+#[derive(Debug, Default)]
+pub struct Session {
+    log: Log,
+    /// The `system` field of the older dialects, which is the log's first entry if there is one.
+    system: Option<String>,
+    /// For each message, the number of entries that it and those before it became. Some become none.
+    ends: Vec<usize>,
+    tools_json: String,
+    tools: Inventory,
+}
+
+impl Session {
+    /// The step for `generate`, whose messages follow the first `keep` of those that this session holds.
+    ///
+    /// Harness checks arguments and runs approvals itself, so its tools are all direct and allowed.
+    ///
+    /// # Errors
+    ///
+    /// If the session holds fewer than `keep` messages (the code is `PREFIX_LOST`), or a message or a tool is malformed.
+    pub fn request(&mut self, generate: Generate<'_>, keep: usize) -> Result<Request, Failure> {
+        if keep > self.ends.len() {
+            return Err(Failure::new(
+                "PREFIX_LOST",
+                "the earlier messages of this session are not held; send them all",
+            ));
+        }
+        self.read_tools(generate.tools.map_or("[]", RawValue::get))?;
+
+        let (old_head, head) = (usize::from(self.system.is_some()), usize::from(generate.system.is_some()));
+        self.ends.truncate(keep);
+        self.log.truncate(old_head + self.ends.last().unwrap_or(&0));
+        if self.system != generate.system {
+            self.log =
+                generate.system.iter().map(Entry::system).chain(self.log.iter().skip(old_head).cloned()).collect();
+            self.system = generate.system;
+        }
+        for message in generate.messages {
+            let number = self.ends.len();
+            let located =
+                |failure: Failure| Failure::new(failure.code, format!("message {number}: {}", failure.message));
+            messages::append(message, self.tools.mapping(), &mut self.log).map_err(located)?;
+            self.ends.push(self.log.len() - head);
+        }
+
+        let request = Request::builder().log(&self.log).tools(&self.tools).session_opt(generate.session_id);
+        Ok(request
+            .model_opt(generate.model)
+            .effort_opt(generate.reasoning_effort)
+            .purpose_opt(generate.purpose)
+            .build())
+    }
+
+    /// The log of the last request.
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    /// The tools of the last request.
+    pub fn tools(&self) -> &Inventory {
+        &self.tools
+    }
+
+    fn read_tools(&mut self, json: &str) -> Result<(), Failure> {
+        #[derive(Deserialize)]
+        struct Tool<'a> {
+            name: String,
+            description: Option<String>,
+            #[serde(borrow)]
+            parameters: Option<&'a RawValue>,
+        }
+        let spec = |Tool { name, description, parameters }| {
+            let spec = |schema| ToolSpec::new(name, description.unwrap_or_default(), schema);
+            // Each schema by itself, so that one which nests too deeply does not sink the rest.
+            match serde_json::from_str(parameters.map_or("{}", RawValue::get)) {
+                Ok(schema) => spec(schema),
+                Err(error) => spec(Value::Null).unusable(error.to_string()),
+            }
+        };
+        if self.tools_json != json {
+            self.tools = read::<Vec<Tool<'_>>>(json, "the tool list")?.into_iter().map(spec).collect();
+            json.clone_into(&mut self.tools_json);
+        }
+        Ok(())
+    }
+}
+
+/// Leaves out the messages, so that a log line does not leak a prompt.
+impl fmt::Debug for Generate<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Generate")
+            .field("session_id", &self.session_id)
+            .field("purpose", &self.purpose)
+            .finish_non_exhaustive()
+    }
+}

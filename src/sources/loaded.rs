@@ -1,0 +1,201 @@
+//! Everything that was loaded, and how it joins a toolbox.
+
+use std::{collections::HashSet, fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use typed_builder::TypedBuilder;
+
+use super::{
+    Problem,
+    mcp_config::{self, Origin, ServerConfig},
+    mcp_server::{Server, without_addresses},
+    mcp_tools, plugin,
+    skills::{Root, SkillFiles},
+};
+use crate::{
+    catalog::{Exposure, Source},
+    tools::{BoundTool, Toolbox},
+};
+
+/// Where to load from. Nothing is searched that is not named here, and in each list the earlier entry wins a name.
+#[derive(Debug, Clone, TypedBuilder)]
+#[non_exhaustive]
+pub struct Locations {
+    /// Folders to search, six levels deep, for `SKILL.md` files.
+    #[builder(default, setter(fn transform<P: Into<PathBuf>>(roots: impl IntoIterator<Item = P>) -> Vec<PathBuf> {
+        roots.into_iter().map(Into::into).collect()
+    }))]
+    pub skills: Vec<PathBuf>,
+    /// Plugin folders. Their skills and servers are named `plugin:name`.
+    #[builder(default, setter(fn transform<P: Into<PathBuf>>(roots: impl IntoIterator<Item = P>) -> Vec<PathBuf> {
+        roots.into_iter().map(Into::into).collect()
+    }))]
+    pub plugins: Vec<PathBuf>,
+    /// JSON files with `mcpServers`.
+    #[builder(default, setter(fn transform<P: Into<PathBuf>>(files: impl IntoIterator<Item = P>) -> Vec<PathBuf> {
+        files.into_iter().map(Into::into).collect()
+    }))]
+    pub mcp_configs: Vec<PathBuf>,
+    /// How long a server may take to start and list its tools, unless it has a `startup_timeout_sec`. The default is 30
+    /// seconds.
+    #[builder(default = Duration::from_secs(30))]
+    pub startup_timeout: Duration,
+    /// With more MCP tools than this, all of them are deferred. The default is 100.
+    #[builder(default = 100)]
+    pub defer_above: usize,
+}
+
+/// Loaded skills and running MCP servers. A server runs for as long as this, or a toolbox with its tools, is alive.
+pub struct Sources {
+    locations: Locations,
+    skills: SkillFiles,
+    servers: Vec<Running>,
+    problems: Vec<Problem>,
+    /// Tools whose names were taken, as of the last [`Sources::add_to`].
+    clashes: Vec<Problem>,
+}
+
+struct Running {
+    config: ServerConfig,
+    server: Arc<Server>,
+    tools: Vec<BoundTool>,
+}
+
+impl Sources {
+    /// Reads the files and starts the servers, side by side. What fails is in [`problems`](Sources::problems).
+    pub async fn load(locations: Locations) -> Self {
+        let mut sources = Self {
+            locations,
+            skills: SkillFiles::default(),
+            servers: Vec::new(),
+            problems: Vec::new(),
+            clashes: Vec::new(),
+        };
+        sources.reload().await;
+        sources
+    }
+
+    /// Reads the files again. A server keeps running if its settings are unchanged, and one that was down is started.
+    pub async fn reload(&mut self) {
+        let locations = self.locations.clone();
+        let scanned = tokio::task::spawn_blocking(move || scan(&locations)).await;
+        let (skills, configs, problems) =
+            scanned.unwrap_or_else(|error| (self.skills.clone(), Vec::new(), vec![Problem::new("the sources", error)]));
+        (self.skills, self.problems) = (skills, problems);
+
+        self.servers.retain(|running| running.server.is_up() && configs.contains(&running.config));
+        let stopped = configs.into_iter().filter(|config| self.servers.iter().all(|running| running.config != *config));
+        let starting: Vec<_> = stopped.map(|config| list(config, None, self.locations.startup_timeout)).collect();
+        self.admit(join_all(starting).await);
+    }
+
+    /// `toolbox` with the skills and the servers' tools added. Where a name is taken, the toolbox's own stays.
+    ///
+    /// Call it before each turn: a server that has announced a new tool list is asked for it, and one that has exited is
+    /// left out. If nothing changed, the result plans as before and its session keeps its thread.
+    pub async fn add_to(&mut self, mut toolbox: Toolbox) -> Toolbox {
+        let exited = self.servers.extract_if(.., |running| !running.server.is_up());
+        self.problems.extend(exited.map(|running| Problem::new(Source::Server(running.config.name), "it has exited")));
+        let changed = self.servers.iter().filter(|running| running.server.list_changed());
+        let listing: Vec<_> = changed
+            .map(|running| {
+                list(running.config.clone(), Some(Arc::clone(&running.server)), self.locations.startup_timeout)
+            })
+            .collect();
+        self.admit(join_all(listing).await);
+
+        let defer = self.servers.iter().map(|running| running.tools.len()).sum::<usize>() > self.locations.defer_above;
+        let exposure = if defer { Exposure::DEFERRED } else { Exposure::DIRECT };
+        let mut names: HashSet<_> = toolbox.inventory().tools().map(|tool| tool.name().to_owned()).collect();
+        self.clashes.clear();
+        for Running { config, tools, .. } in &mut self.servers {
+            toolbox = toolbox.with_server(&config.name);
+            for tool in tools {
+                if tool.spec().policy().exposure != exposure {
+                    let mut policy = tool.spec().policy().clone();
+                    policy.exposure = exposure;
+                    *tool = tool.clone().with_policy(policy);
+                }
+                if names.insert(tool.spec().name().to_owned()) {
+                    toolbox = toolbox.with(tool.clone());
+                } else {
+                    self.clashes.push(Problem::new(
+                        tool.spec().source(),
+                        format_args!("the name {:?} is taken", tool.spec().name()),
+                    ));
+                }
+            }
+        }
+        toolbox.with_skills(self.skills.skills(), self.skills.clone())
+    }
+
+    /// What was not loaded, or not in full, each with its cause.
+    pub fn problems(&self) -> impl Iterator<Item = &Problem> {
+        self.problems.iter().chain(&self.clashes)
+    }
+
+    /// Stops every server, and waits for those whose tools are in no toolbox any more.
+    pub async fn shutdown(self) {
+        let servers: Vec<_> = self.servers.into_iter().map(|running| running.server).collect();
+        join_all(servers.into_iter().map(Server::stop)).await;
+    }
+
+    fn admit(&mut self, listed: Vec<(String, Result<Running, String>)>) {
+        for (name, listed) in listed {
+            self.servers.retain(|running| running.config.name != name);
+            match listed {
+                Ok(running) => self.servers.push(running),
+                Err(cause) => self.problems.push(Problem::new(Source::Server(name), without_addresses(&cause))),
+            }
+        }
+        self.servers.sort_by(|a, b| a.config.name.cmp(&b.config.name));
+    }
+}
+
+/// Lists a server's tools, after starting it if it is not running.
+async fn list(
+    config: ServerConfig,
+    running: Option<Arc<Server>>,
+    timeout: Duration,
+) -> (String, Result<Running, String>) {
+    let (name, timeout) = (config.name.clone(), config.startup_timeout.unwrap_or(timeout));
+    let listing = async {
+        let server = match running {
+            Some(server) => server,
+            None => Server::start(&config).await?,
+        };
+        let tools = mcp_tools::bind(&server.tools().await?, &config, &server);
+        Ok(Running { config, server, tools })
+    };
+    let late = |_| Err(format!("it did not list its tools within {timeout:?}; `startup_timeout_sec` gives it longer"));
+    (name, tokio::time::timeout(timeout, listing).await.unwrap_or_else(late))
+}
+
+fn scan(locations: &Locations) -> (SkillFiles, Vec<ServerConfig>, Vec<Problem>) {
+    let mut problems = Vec::new();
+    let root = |folder: &PathBuf| Root { folder: folder.clone(), source: Source::Skills(folder.clone()), fence: None };
+    let mut roots: Vec<_> = locations.skills.iter().map(root).collect();
+    let mut configs = Vec::new();
+    for file in &locations.mcp_configs {
+        configs.extend(mcp_config::read(&Origin { file: file.clone(), plugin: None }, &mut problems));
+    }
+    for folder in &locations.plugins {
+        let plugin = plugin::read(folder, &mut problems).map_err(|problem| problems.push(problem)).unwrap_or_default();
+        roots.extend(plugin.skill_roots);
+        configs.extend(plugin.servers);
+    }
+
+    let mut names = HashSet::new();
+    let repeated = configs.extract_if(.., |config| !names.insert(config.name.clone()));
+    problems.extend(repeated.map(|config| {
+        Problem::new(Source::Server(config.name), "it is defined again, and the first definition is used")
+    }));
+    (SkillFiles::scan(&roots, &mut problems), configs, problems)
+}
+
+impl fmt::Debug for Sources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let servers: Vec<_> = self.servers.iter().map(|running| &running.config.name).collect();
+        f.debug_struct("Sources").field("servers", &servers).field("problems", &self.problems).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,31 @@
+//! Skill folders, plugins and MCP servers as sources of a [`Toolbox`](crate::tools::Toolbox), in Codex's own formats.
+//!
+//! One broken skill, plugin or server is a [`Problem`], and the rest load.
+//!
+//! ```no_run
+//! use codex_dynamic_tools::{
+//!     sources::{Locations, Sources},
+//!     tools::Toolbox,
+//! };
+//!
+//! # async fn load() {
+//! let locations = Locations::builder().skills([".agents/skills"]).plugins(["plugins/db"]).mcp_configs([".mcp.json"]).build();
+//! let mut sources = Sources::load(locations).await;
+//! // Again before each turn: this is when a server's changed tool list is picked up.
+//! let toolbox = sources.add_to(Toolbox::new()).await;
+//! sources.problems().for_each(|problem| eprintln!("{problem}"));
+//! # }
+//! ```
+
+mod files;
+mod front_matter;
+mod loaded;
+mod mcp_config;
+mod mcp_server;
+mod mcp_tools;
+mod plugin;
+mod skills;
+
+pub use files::{Problem, read_text};
+pub use loaded::{Locations, Sources};
+pub use mcp_tools::mcp_tool_specs;

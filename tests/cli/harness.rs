@@ -1,0 +1,308 @@
+//! End to end in the real Harness, with the real Codex and the scripted model.
+
+use std::fs;
+
+use base64::Engine;
+
+use crate::{harness_rig::*, support::*};
+
+fn read(reply: Reply, file: &str) -> Reply {
+    reply.call("read", json!({ "file_path": file }))
+}
+
+fn load(skill: &str) -> Reply {
+    Reply::new().call("skill", json!({ "name": skill }))
+}
+
+async fn the_whole_task(mut harness: Harness) {
+    harness.add_mcp_server();
+    harness.kit.model.script([
+        load("release-notes"),
+        load("skill-creator"),
+        read(read(Reply::new().think("Both files."), "a.txt"), "b.txt"),
+        Reply::new().call("mcp__demo__echo", json!({ "text": "hello" })),
+        say("The notes are ready."),
+    ]);
+    assert_eq!(harness.task(&["Write the release notes."]).await, "The notes are ready.");
+
+    let outputs = harness.sent().outputs();
+    let expected = ["Lead with what users gain.", "no skill named", "Alpha.", "Beta.", "echo: hello"];
+    assert!(
+        outputs.len() == 5 && outputs.iter().zip(expected).all(|(output, part)| output.contains(part)),
+        "{outputs:?}"
+    );
+    assert_eq!((harness.kit.model.requests().len(), harness.threads()), (5, 1));
+    assert!(!harness.sent().body().to_string().contains("Refused"));
+
+    let calls: Vec<_> = harness.logged("tool/call").into_iter().map(|mut call| call["name"].take()).collect();
+    assert_eq!(calls, ["skill", "read", "read", "mcp__demo__echo"]);
+    assert!(!json!(harness.logged("tool/result")).to_string().contains(r#""isError":true"#));
+    let messages: Vec<_> =
+        harness.logged("assistant/message").into_iter().map(|mut data| data["message"].take()).collect();
+    let kinds = |message: &Value| {
+        message["content"].as_array().unwrap().iter().map(|block| block["type"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        (messages.len(), json!(kinds(&messages[1]))),
+        (4, json!(["reasoning", "reasoning", "tool-call", "tool-call"]))
+    );
+    assert!(messages[1]["content"][0]["text"].as_str().unwrap().starts_with("Refused deepseek_harness.harness_skill"));
+    assert_eq!(messages[1]["source"]["replayState"]["response"]["actions"][0]["type"], "codex-action");
+    #[cfg(target_os = "linux")]
+    eventually("nothing outlives Harness", || processes_of(&harness.kit).is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_task_with_a_skill_a_native_skill_parallel_reads_and_an_mcp_tool() {
+    the_whole_task(Harness::new().await).await;
+}
+
+#[tokio::test]
+async fn the_same_task_on_harness_0_1_5() {
+    the_whole_task(Harness::of("0.1.5rc1", "the plugin's folder").await).await;
+}
+
+#[tokio::test]
+async fn the_plugin_installs_into_a_profile() {
+    let mut harness = Harness::of("0.2.1rc2", "the plugin's folder").await;
+    let pnpm = npm_package("pnpm-10.18.0", "pnpm@10.18.0").join(".bin");
+    let path =
+        std::env::join_paths([pnpm].into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())))
+            .unwrap();
+    let mut add = harness.command("dsh");
+    add.args(["plugin", "--profile", "headless", "add"]).arg(format!("file:{}", harness.plugin.display()));
+    let added =
+        run(add.env("PATH", path).env("npm_config_offline", "true").env("npm_config_update_notifier", "false")).await;
+    assert!(added.ok, "{}{}", added.out, added.err);
+
+    harness.patches.remove(0);
+    harness.kit.model.script([say("Installed.")]);
+    assert_eq!(harness.task(&["Hello."]).await, "Installed.");
+}
+
+#[tokio::test]
+async fn a_title_is_generated_and_a_session_resumes_in_a_new_process() {
+    let mut harness = Harness::new().await;
+    harness.patches.pop();
+    harness.kit.model.respond_with(|request| match request.outputs().len() {
+        _ if is_title(request) => say("A fine title"),
+        0 => read(Reply::new().think("Kept."), "a.txt"),
+        _ => Reply::new().pause(std::time::Duration::from_millis(500)).say("Done."),
+    });
+    harness.task(&["Read it."]).await;
+    assert!(json!(harness.logged("session/title")).to_string().contains("A fine title"));
+    let title = harness.kit.model.requests().into_iter().find(is_title).unwrap();
+    assert!(title.tools().iter().all(|(name, _)| !name.starts_with("deepseek_harness")));
+
+    let session = harness.log()[0]["id"].as_str().unwrap().to_owned();
+    harness.task(&["--session-id", &session, "And again."]).await;
+    let sent = harness.kit.model.requests().into_iter().rfind(|request| !is_title(request)).unwrap();
+    assert!(
+        sent.items().any(|item| item["encrypted_content"] == "encrypted:Kept.") && sent.outputs()[0].contains("Alpha.")
+    );
+    assert_eq!(sent.messages("assistant"), ["Done."]);
+}
+
+#[tokio::test]
+async fn a_skill_added_in_mid_session_joins_the_enum() {
+    let harness = Harness::new().await;
+    let mut session = harness.session();
+    harness.kit.model.script([say("Hello.")]);
+    session.turn("Hello.").await;
+
+    write(&harness.workspace, ".dsh/skills/late/SKILL.md", skill_file("late", "The late body."));
+    let offered = |request: &ModelRequest| {
+        request.tool("deepseek_harness.harness_skill").unwrap()["parameters"].to_string().contains("\"late\"")
+    };
+    harness.kit.model.respond_with(move |request| {
+        if offered(request) && request.outputs().is_empty() { load("late") } else { say("Done.") }
+    });
+    // Harness notices the new file through a watcher.
+    for _ in 0..50 {
+        session.turn("Anything new?").await;
+        if offered(&harness.sent()) {
+            break;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    assert!(harness.sent().outputs()[0].contains("The late body."));
+    assert_eq!(harness.threads(), 2);
+    session.close(&harness).await;
+}
+
+#[tokio::test]
+async fn images_in_a_prompt_and_in_a_result_reach_the_model_and_no_log() {
+    let harness = Harness::new().await;
+    write(&harness.workspace, "grey.png", base64::prelude::BASE64_STANDARD.decode(PNG).unwrap());
+    harness
+        .kit
+        .model
+        .script([Reply::new().call("read_image", json!({ "file_path": "grey.png" })), say("Both are grey.")]);
+    let mut session = harness.session();
+    session
+        .begin(
+            &json!([{ "type": "text", "text": "Compare." }, { "type": "image", "mimeType": "image/png", "data": PNG }])
+                .to_string(),
+        )
+        .await;
+    assert_eq!(session.end().await["answer"], "Both are grey.");
+    session.close(&harness).await;
+
+    assert!(harness.sent().messages("user")[0].contains("[image]") && harness.sent().outputs()[0].ends_with("[image]"));
+    assert!(!json!(harness.logged("assistant/message")).to_string().contains("base64"));
+}
+
+#[tokio::test]
+async fn harness_compacts_by_the_real_window_and_after_an_overflow() {
+    let harness = Harness::new().await;
+    harness.kit.model.respond_with(|request| {
+        match request.messages("user").iter().rfind(|text| text.starts_with("Turn")).map(|text| &text[..7]) {
+            _ if is_compaction(request) => say("THE SUMMARY"),
+            Some("Turn 3.") => say("Nearly full.").usage(230_000, 0, 10),
+            Some("Turn 6.") if request.messages("user").iter().any(|text| text.starts_with("Turn 5.")) => {
+                Reply::http_error(400, "context_length_exceeded")
+            }
+            _ => say("Fine."),
+        }
+    });
+    let mut session = harness.session();
+    let mut compactions = Vec::new();
+    for turn in 1..=6 {
+        let answer = session.turn(&format!("Turn {turn}. {}", "word ".repeat(25_000))).await;
+        assert_eq!(answer, if turn == 3 { "Nearly full." } else { "Fine." });
+        compactions.push(harness.kit.model.requests().iter().filter(|request| is_compaction(request)).count());
+    }
+    assert_eq!(compactions, [0, 0, 0, 1, 1, 2]);
+    assert!(harness.sent().messages("user").concat().contains("THE SUMMARY"));
+    session.close(&harness).await;
+}
+
+#[tokio::test]
+async fn a_subagent_runs_in_a_session_of_its_own() {
+    let harness = Harness::new().await;
+    harness.kit.model.respond_with(|request| {
+        let (is_child, everything) = (!request.messages("user")[0].contains("Delegate."), request.body().to_string());
+        match (is_child, request.outputs().len()) {
+            (true, 0) => read(Reply::new(), "a.txt"),
+            (true, _) => say("The child read it."),
+            (false, 0) => {
+                Reply::new().call("subagent", json!({ "description": "Read a file", "prompt": "Read a.txt." }))
+            }
+            (false, _) if everything.contains("The child read it.") => say("Heard."),
+            (false, _) => say("Waiting."),
+        }
+    });
+    let mut session = harness.session();
+    session.turn("Delegate.").await;
+    let heard = |request: &ModelRequest| {
+        request.messages("user")[0].contains("Delegate.") && request.body().to_string().contains("The child read it.")
+    };
+    eventually("the parent hears from its child", || harness.kit.model.requests().iter().any(heard)).await;
+    assert_eq!(harness.threads(), 2);
+    session.close(&harness).await;
+}
+
+#[tokio::test]
+async fn cancelling_while_streaming_and_during_a_tool_leaves_the_session_usable() {
+    let mut harness = Harness::new().await;
+    let (stop, journal) = (harness.kit.home().join("stop"), harness.kit.home().join("journal"));
+    harness.add_mcp_server();
+    harness.patch(json!({ "insert": [{ "id": "canceller", "name": fixture("harness-canceller.mjs"), "config": { "file": stop } }] }));
+    harness.kit.model.script([
+        Reply::new().begin_saying("Partial").pause(FOREVER),
+        Reply::new().call("mcp__demo__stall", json!({})),
+        say("Usable."),
+    ]);
+    let mut session = harness.session();
+
+    session.begin("\"One.\"").await;
+    eventually("the model streams", || harness.kit.model.requests().len() == 1).await;
+    fs::write(&stop, "").unwrap();
+    assert_eq!(session.end().await["reason"], "aborted");
+
+    session.begin("\"Two.\"").await;
+    eventually("the tool runs", || journal.exists()).await;
+    fs::write(&stop, "").unwrap();
+    assert_eq!(session.end().await["reason"], "aborted");
+
+    assert_eq!(session.turn("Three.").await, "Usable.");
+    assert!(harness.sent().outputs()[0].starts_with("Tool call failed"));
+    // The first cancel cost the thread. The second did not: its call was answered from the log.
+    assert_eq!((harness.kit.model.requests().len(), harness.threads()), (3, 2));
+    session.close(&harness).await;
+}
+
+#[tokio::test]
+async fn harnesss_own_code_mode_has_run_code_and_no_alias() {
+    let harness = Harness::new().await;
+    let code = "return [await tools.skill({ name: 'release-notes' }), await tools.read({ file_path: 'a.txt' })]";
+    harness
+        .kit
+        .model
+        .script([Reply::new().call("run_code", json!({ "code": code, "description": "Load and read" })), say("Done.")]);
+    // Harness's sandbox needs bubblewrap, and is not what is tested here.
+    let ran = run(harness
+        .headless()
+        .env("DSH_TOOLS_MODE", "ptc")
+        .env("DSH_PERMISSION_MODE", "danger-full-access")
+        .arg("Go."))
+    .await;
+    assert!(ran.ok, "{}", ran.err);
+    harness.assert_our_route_was_used();
+
+    let sent = harness.sent();
+    assert_eq!(
+        sent.tools().into_iter().map(|(name, _)| name).filter(|name| name.contains('.')).collect::<Vec<_>>(),
+        ["deepseek_harness.run_code"]
+    );
+    assert!(
+        sent.outputs()[0].contains("Lead with what users gain.") && sent.outputs()[0].contains("Alpha."),
+        "{:?}",
+        sent.outputs()
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_plugin_sends_only_tails_and_recovers_from_a_lost_prefix_a_dead_serve_and_a_dead_codex() {
+    let mut harness = Harness::new().await;
+    let (record, pid) = (harness.kit.home().join("record"), harness.kit.home().join("pid"));
+    // Records the plugin's lines, and makes `serve` forget the session just before it reads one with FORGET in it.
+    let script = r#"echo $$ > "$1"; exec "$3" serve < <(tee -a "$2" 2>&- | sed -u '/FORGET/i{"method":"release","params":{"sessionId":"session-1"}}' 2>&-)"#;
+    let config = json!({ "route": "codex", "command": "bash", "args": ["-c", script, "bash", pid, record, BINARY] });
+    harness.patch(json!({ "id": "codex-dynamic-tools", "config": config }));
+    harness.kit.model.respond_with(|_| say("Line\u{2028}separator."));
+    let mut session = harness.session();
+
+    for prompt in ["FIRST", "Second.", "FORGET"] {
+        assert_eq!(session.turn(prompt).await, "Line\u{2028}separator.");
+    }
+    let lines = fs::read_to_string(&record).unwrap();
+    let requests: Vec<_> = lines
+        .lines()
+        .filter(|line| line.contains(r#""method":"generate""#))
+        .map(|line| line.contains("FIRST"))
+        .collect();
+    assert_eq!(requests, [true, false, false, true]);
+
+    let serve = || fs::read_to_string(&pid).unwrap().trim().parse().unwrap();
+    for kill_serve in [true, false] {
+        // In the middle of a step, so that Harness has to retry it.
+        let before = harness.kit.model.requests().len();
+        harness.kit.model.script([Reply::new().begin_saying("Lost").pause(FOREVER)]);
+        session.begin("\"Again.\"").await;
+        eventually("the model streams", || harness.kit.model.requests().len() > before).await;
+        let is_codex = |pid: &u32| fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|exe| exe.ends_with("codex"));
+        signal(
+            if kill_serve { serve() } else { processes_of(&harness.kit).into_iter().find(is_codex).unwrap() },
+            "-KILL",
+        );
+        assert_eq!(session.end().await["answer"], "Line\u{2028}separator.");
+    }
+    assert!(harness.sent().messages("user")[0] == "FIRST" && !harness.sent().body().to_string().contains("Lost"));
+
+    session.begin(r#""Half \ud83d""#).await;
+    assert_eq!(session.end().await["reason"], "completed");
+    assert_eq!(harness.sent().messages("user").pop().unwrap(), "Half \u{fffd}");
+    session.close(&harness).await;
+}

@@ -1,0 +1,15 @@
+//! The command line, the real Harness, and sources. Each runs the real Codex where it needs one.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod doctor;
+mod explain;
+mod harness;
+mod harness_rig;
+mod mcp;
+mod plugins;
+mod serve;
+mod serve_rig;
+mod setup;
+mod skills;
+mod support;

@@ -1,0 +1,122 @@
+//! A host in the test, talking to `serve`.
+
+use std::{collections::HashMap, process::Stdio, time::Duration};
+
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
+    process::{Child, ChildStdout},
+};
+
+use crate::support::*;
+
+pub struct Serve {
+    pub child: Child,
+    pub kit: TestKit,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+pub fn user(text: &str) -> Value {
+    json!({ "role": "user", "content": [{ "type": "text", "text": text }], "source": { "kind": "user" } })
+}
+
+pub fn request(session: &str, messages: impl IntoIterator<Item = Value>) -> Value {
+    let tool = |name| json!({ "name": name, "description": "A tool.", "parameters": { "type": "object", "required": ["name"] } });
+    let messages = Vec::from_iter(messages);
+    json!({ "provider": "codex", "model": "gpt-5.5", "sessionId": session, "messages": messages, "tools": [tool("read"), tool("skill")] })
+}
+
+/// The chunks of one request.
+#[derive(Debug, Default)]
+pub struct Stream(pub Vec<Value>);
+
+impl Stream {
+    pub fn finish(&self) -> &Value {
+        self.0.last().unwrap()
+    }
+
+    pub fn code(&self) -> &Value {
+        &self.finish()["reason"]["failure"]["code"]
+    }
+
+    /// The assistant message that Harness would log, after a check of its strict grammar.
+    pub fn message(&self) -> Value {
+        let (mut open, mut blocks) = (HashMap::new(), Vec::new());
+        for chunk in &self.0[..self.0.len() - 1] {
+            let (kind, index) = (chunk["type"].as_str().unwrap(), chunk["index"].as_u64());
+            match kind {
+                "block-start" => assert!(open.insert(index, (chunk["blockType"].clone(), String::new())).is_none()),
+                "block-end" => {
+                    let (started_as, text) = open.remove(&index).unwrap();
+                    assert_eq!(
+                        (&chunk["block"]["type"], chunk["block"].get("text").unwrap_or(&chunk["block"]["arguments"])),
+                        (&started_as, &json!(text))
+                    );
+                    blocks.push(chunk["block"].clone());
+                }
+                "usage" => assert_eq!(self.0.iter().filter(|chunk| chunk["type"] == "usage").count(), 1),
+                _ => {
+                    let (started_as, text) = open.get_mut(&index).unwrap();
+                    assert_eq!(kind, format!("{}-delta", started_as.as_str().unwrap()));
+                    *text += chunk.get("text").unwrap_or(&chunk["argumentsDelta"]).as_str().unwrap();
+                }
+            }
+        }
+        assert!(open.is_empty() && self.code().is_null(), "{self:?}");
+        json!({ "role": "assistant", "content": blocks, "source": { "kind": "model", "replayState": self.finish()["replayState"] } })
+    }
+}
+
+impl Serve {
+    pub async fn start() -> Self {
+        Self::with(&[]).await
+    }
+
+    pub async fn with(arguments: &[&str]) -> Self {
+        let kit = TestKit::start().await.unwrap();
+        std::fs::create_dir(kit.home().join("tmp")).unwrap();
+        let mut command = in_kit(BINARY, &kit);
+        command.arg("serve").args(arguments).env("TMPDIR", kit.home().join("tmp"));
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        Self { lines: BufReader::new(child.stdout.take().unwrap()).lines(), child, kit }
+    }
+
+    pub async fn send_bytes(&mut self, line: &[u8]) {
+        self.child.stdin.as_mut().unwrap().write_all(&[line, b"\n"].concat()).await.unwrap();
+    }
+
+    pub async fn send(&mut self, message: Value) {
+        self.send_bytes(message.to_string().as_bytes()).await;
+    }
+
+    pub async fn next(&mut self) -> Option<Value> {
+        let line =
+            tokio::time::timeout(Duration::from_secs(120), self.lines.next_line()).await.expect("serve is silent");
+        line.unwrap().map(|line| serde_json::from_str(&line).unwrap())
+    }
+
+    /// Reads until `count` requests have finished.
+    pub async fn streams(&mut self, count: usize) -> HashMap<u64, Stream> {
+        let (mut streams, mut finished) = (HashMap::<_, Stream>::new(), 0);
+        while finished < count {
+            let mut line = self.next().await.unwrap();
+            finished += usize::from(line["chunk"]["type"] == "finish");
+            assert!(line["chunk"].is_object(), "{line}");
+            streams.entry(line["id"].as_u64().unwrap()).or_default().0.push(line["chunk"].take());
+        }
+        streams
+    }
+
+    pub async fn stream(&mut self) -> Stream {
+        self.streams(1).await.into_values().next().unwrap()
+    }
+
+    pub async fn generate(&mut self, id: u64, params: Value, replies: impl IntoIterator<Item = Reply>) -> Stream {
+        self.kit.model.script(replies);
+        self.send(json!({ "id": id, "method": "generate", "params": params })).await;
+        self.stream().await
+    }
+
+    pub fn sent(&self) -> ModelRequest {
+        self.kit.model.requests().pop().unwrap()
+    }
+}

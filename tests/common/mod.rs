@@ -1,0 +1,26 @@
+//! What the test binaries that run programs share.
+
+use std::{path::PathBuf, time::Duration};
+
+/// A grey 2x2 PNG.
+pub const PNG: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAIAAAACCAIAAAD91JpzAAAADklEQVR4AWNoAAMGCAUAKg4GAUbfoWQAAAAASUVORK5CYII=";
+pub const FOREVER: Duration = Duration::from_secs(3600);
+
+pub fn fixture(name: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    for _ in 0..3000 {
+        if holds() {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    panic!("timed out waiting until {what}");
+}
+
+pub fn signal(pid: u32, signal: &str) -> bool {
+    std::process::Command::new("kill").args([signal, &pid.to_string()]).output().unwrap().status.success()
+}

@@ -1,0 +1,130 @@
+use std::{sync::Arc, time::Duration};
+
+use codex_dynamic_tools::gate::Route;
+use tokio::sync::Notify;
+
+use crate::support::*;
+
+async fn host() -> Host {
+    let mut host = Host::new(&[]).await;
+    host.tools = Inventory::new([spec("read").with_policy(exposed(Exposure::SCRIPTS)), spec("skill")]);
+    host
+}
+
+fn script(source: &str) -> Reply {
+    Reply::new().script(&source.replace("host.", "tools.deepseek_harness__"))
+}
+
+#[tokio::test]
+async fn the_alias_passes_the_same_gate_from_a_script_and_shows_900_names() {
+    let mut host = host().await;
+    let names: Vec<_> = (0..900).map(|n| format!("a-long-skill-{n:03}")).collect();
+    host.log.push(SkillCatalog::with_text(names.iter().map(|name| Skill::new(name, "")), ""));
+    let load =
+        "for (const name of ['imagegen', 'a-long-skill-899']) text(JSON.stringify(await host.harness_skill({name})))";
+
+    let mut outcome = host.step([script(load)]).await;
+    let call = outcome.calls.pop().unwrap();
+    assert_eq!(
+        (call.route(), call.skill().unwrap().name(), outcome.calls.len()),
+        (Some(Route::Script), "a-long-skill-899", 0)
+    );
+    assert_eq!(host.actions().last().unwrap().category, Category::Refusal);
+    host.log.push(call.finish("The body."));
+    host.turn([say("Done.")]).await;
+
+    let sent = host.sent();
+    assert!(sent.outputs()[0].contains("no skill named") && sent.outputs()[0].contains("The body."));
+    assert!(
+        sent.tool("exec").unwrap()["description"]
+            .as_str()
+            .unwrap()
+            .contains(r#""a-long-skill-898" | "a-long-skill-899""#)
+    );
+}
+
+#[tokio::test]
+async fn a_script_gets_structured_results_and_sees_failures_where_codex_offers_that() {
+    let kit = TestKit::start().await.unwrap();
+    let rows = tool("rows", "", |(): ()| async { json!({ "rows": [7] }) });
+    let fail = tool("fail", "", |(): ()| async { Err::<(), _>("no disk") });
+    let toolbox = Toolbox::from_iter([rows, fail].map(|tool| tool.with_policy(exposed(Exposure::SCRIPTS))));
+    let source = "const [a, b] = await Promise.all([host.rows({}), host.fail({})]);
+        text(typeof a == 'string' ? `${a} ${b}` : `${a.structuredContent.rows[0]} ${b.isError} ${b.content[0].text}`)";
+    kit.model.script([script(source), say("Done.")]);
+
+    let provider = kit.provider();
+    Conversation::new(&provider, toolbox).send("Go.").await.unwrap();
+    let is_old = provider.status().await.unwrap().version == "0.147.0";
+    let output = kit.model.requests()[1].outputs().remove(0);
+    assert!(
+        output.ends_with(if is_old { r#"{"rows":[7]} Tool call failed: no disk"# } else { "7 true no disk" }),
+        "{output}"
+    );
+}
+
+#[tokio::test]
+async fn a_rebuild_in_mid_script_leaves_no_half_call_and_loses_no_result() {
+    let mut host = host().await;
+    host.round([script("await host.read({n: 1}); await host.read({n: 2}); await host.read({n: 3})")]).await;
+    host.round([]).await;
+    for _ in 0..2 {
+        host.provider.release("session");
+        host.turn([say("Done.")]).await;
+        let sent = host.sent();
+        let kinds: Vec<_> =
+            sent.items().filter(|item| item.get("call_id").is_some()).map(|item| &item["type"]).collect();
+        assert_eq!(kinds[..2], ["custom_tool_call", "custom_tool_call_output"]);
+        assert_eq!(kinds[2..], ["function_call", "function_call_output"].repeat(2));
+        assert_eq!(sent.outputs()[1..], [r#"read {"n":1}"#, r#"read {"n":2}"#]);
+    }
+}
+
+#[tokio::test]
+async fn a_result_that_the_model_did_not_wait_for_reaches_it_in_the_next_turn() {
+    let mut host = host().await;
+    let yields = "// @exec: {\"yield_time_ms\": 300}\nconst r = await host.read({}); await new Promise(done => setTimeout(done, 60000)); text(r)";
+    host.turn([script(yields), say("I will not wait.")]).await;
+    assert!(host.sent().outputs()[0].starts_with("Script running"));
+
+    host.turn([say("Now I see it.")]).await;
+    assert_eq!(
+        (host.lease(), host.sent().outputs().pop().unwrap()),
+        (Lease::Rebuilt(Rebuild::ResultsUndelivered), "read {}".to_owned())
+    );
+}
+
+#[tokio::test]
+async fn a_turn_that_ends_with_a_call_pending_cancels_its_handler() {
+    struct Signal(Arc<Notify>);
+    impl Drop for Signal {
+        fn drop(&mut self) {
+            self.0.notify_one();
+        }
+    }
+    let cancelled = Arc::new(Notify::new());
+    let signal = Arc::clone(&cancelled);
+    let slow = tool("slow", "", move |(): ()| {
+        let signal = Signal(Arc::clone(&signal));
+        async move {
+            let _held = signal;
+            tokio::time::sleep(FOREVER).await;
+        }
+    });
+    let toolbox = Toolbox::new().with(slow.with_policy(exposed(Exposure::SCRIPTS)));
+
+    // The script yields at once, and makes its call while the model is already answering.
+    let kit = TestKit::start().await.unwrap();
+    let late =
+        "// @exec: {\"yield_time_ms\": 10}\nawait new Promise(done => setTimeout(done, 2000)); await host.slow({})";
+    kit.model.script([
+        script(late),
+        Reply::new().pause(Duration::from_secs(4)).say("Too early."),
+        say("It was cancelled."),
+    ]);
+    let answer = Conversation::new(&kit.provider(), toolbox).send("Go.").await.unwrap();
+
+    tokio::time::timeout(Duration::ZERO, cancelled.notified()).await.unwrap();
+    assert_eq!(answer, "It was cancelled.");
+    assert!(kit.model.requests()[2].outputs()[1].contains("cancelled while it ran"));
+}

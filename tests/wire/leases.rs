@@ -1,0 +1,243 @@
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use crate::support::*;
+
+fn count(kit: &TestKit, direction: &str, method: &str) -> usize {
+    wire(kit, direction).iter().filter(|line| line["method"] == method).count()
+}
+
+#[tokio::test]
+async fn a_step_streams_reasoning_text_and_usage_before_it_ends() {
+    let mut host = Host::new(&[]).await;
+    let whole = json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": "Not streamed." }] });
+    let outcome = host.step([Reply::new().think("Hm.").say("One two.").item(whole)]).await;
+    let events: Vec<_> = host.events.iter().map(|event| format!("{event:?}")).collect();
+    assert_eq!(
+        events[..8],
+        [
+            "Started(New)",
+            r#"Reasoning("Hm.")"#,
+            r#"Block(Reasoning("Hm."))"#,
+            r#"Text("One ")"#,
+            r#"Text("two.")"#,
+            r#"Block(Text("One two."))"#,
+            r#"Text("Not streamed.")"#,
+            r#"Block(Text("Not streamed."))"#
+        ]
+    );
+    assert!(events[8].starts_with("Usage") && events.len() == 9);
+    assert_eq!(outcome.message.text(), "One two.\n\nNot streamed.");
+}
+
+#[tokio::test]
+async fn anything_but_growth_rebuilds_and_the_step_says_why() {
+    let mut host = Host::new(&["read"]).await;
+    host.turn([say("First.")]).await;
+    fn rewrite(host: &mut Host, position: usize, entry: Entry) {
+        let mut entries: Vec<_> = host.log.iter().cloned().collect();
+        entries[position] = entry;
+        host.log = entries.into_iter().collect();
+    }
+    let changes: [(fn(&mut Host), _); 7] = [
+        (|host| host.log.truncate(2), Rebuild::Retry),
+        (|host| rewrite(host, 1, Entry::user("Edited.")), Rebuild::LogChanged),
+        (
+            |host| rewrite(host, 3, Message::new(vec![Block::Text("Edited answer.".into())], None).into()),
+            Rebuild::LogChanged,
+        ),
+        (
+            |host| host.log = Log::from_iter([Entry::system("Be brief."), Entry::user("A summary.")]),
+            Rebuild::LogChanged,
+        ),
+        (|host| rewrite(host, 0, Entry::system("Be thorough.")), Rebuild::InstructionsChanged),
+        (|host| host.model = Some(DIRECT_MODEL.into()), Rebuild::ModelChanged),
+        (|host| host.provider.release("session"), Rebuild::NoThread),
+    ];
+    for (change, reason) in changes {
+        change(&mut host);
+        let said: Vec<_> = host
+            .log
+            .iter()
+            .filter_map(|e| if let Entry::Assistant(message) = e { Some(message.text()) } else { None })
+            .collect();
+        host.turn([say("Next.")]).await;
+        assert_eq!((host.lease(), host.sent().messages("assistant")), (Lease::Rebuilt(reason), said));
+    }
+}
+
+#[tokio::test]
+async fn a_host_may_drop_reasoning_and_replay_state_merge_text_and_reformat_arguments() {
+    let mut host = Host::new(&["read"]).await;
+    let outcome = host
+        .step([Reply::new().think("Hm.").say("One.").say("Two.").call_raw(
+            "c",
+            NAMESPACE,
+            "read",
+            r#"{"b": 1, "a": 2}"#,
+        )])
+        .await;
+    let read = Mapping::default().identify("read");
+    host.log.truncate(2);
+    host.log.push(Message::new(
+        vec![Block::Text(outcome.message.text()), Block::Call(ToolCall::new("c", &read, r#"{"a":2,"b":1}"#))],
+        None,
+    ));
+    host.log.push(ToolResult::new("c", &read, "ok"));
+    host.turn([say("Done.")]).await;
+    assert_eq!((host.lease(), host.sent().outputs()), (Lease::Continued, vec!["ok".to_owned()]));
+}
+
+#[tokio::test]
+async fn a_pending_call_without_a_logged_result_is_answered_as_a_rebuild_would() {
+    let mut host = Host::new(&["read"]).await;
+    drop(host.step([call("read")]).await);
+    host.log.push(Entry::user("Never mind."));
+    host.turn([say("Fine.")]).await;
+    assert_eq!(host.lease(), Lease::Continued);
+    assert!(host.sent().outputs()[0].contains("no result was recorded"));
+}
+
+#[tokio::test]
+async fn replay_state_holds_only_its_own_step_and_no_image_bytes() {
+    let mut host = Host::new(&["look"]).await;
+    let url = format!("data:image/png;base64,{PNG}");
+    let call = host.step([Reply::new().say("Step one.").call("look", json!({}))]).await.calls.pop().unwrap();
+    host.log.push(call.finish(vec!["A result.".into(), Image::from_base64(PNG).unwrap().into()]));
+    let script = format!("image({url:?}); text({url:?})");
+    let message = host.step([Reply::new().script(&script), say("Step two.")]).await.message;
+
+    let mut state = json!(message.replay);
+    assert_eq!(host.sent().body().to_string().matches(&url).count(), 5);
+    // The script is the model's own text, which is replayed as it was written.
+    state["items"][0].take();
+    let state = state.to_string();
+    assert!(state.contains("Step two.") && state.contains("[image not kept]"), "{state}");
+    assert!(["Step one.", "A result.", "Be brief.", "iVBOR"].iter().all(|text| !state.contains(text)), "{state}");
+}
+
+#[tokio::test]
+async fn a_stored_image_is_read_only_when_codex_lacks_it() {
+    let mut host = Host::new(&[]).await;
+    host.log.push(Entry::User(vec![
+        Image::stored("good").into(),
+        Image::stored("good").into(),
+        Image::stored("gone").into(),
+    ]));
+    let reads = Arc::new(Mutex::new(Vec::new()));
+    for (release, expected_reads) in [(false, 2), (false, 2), (true, 4)] {
+        if release {
+            host.provider.release("session");
+        }
+        let seen = Arc::clone(&reads);
+        let load = move |id: String| {
+            seen.lock().unwrap().push(id.clone());
+            async move { if id == "good" { Ok(Image::from_base64(PNG).unwrap()) } else { Err("it was deleted") } }
+        };
+        host.kit.model.script([say("Grey.")]);
+        let request = Request::builder().session("session").log(&host.log).build().with_images(load);
+        host.log.push(host.provider.step(request).finish().await.unwrap().message);
+        assert_eq!(reads.lock().unwrap().len(), expected_reads);
+        assert_eq!(host.sent().messages("user")[1], "[image]\n[image]\n[An image was left out here: it was deleted.]");
+    }
+}
+
+#[tokio::test]
+async fn too_many_image_bytes_are_refused_before_anything_is_sent() {
+    let mut host = Host::new(&[]).await;
+    let mut bytes = b"GIF89a\x02\x00\x02\x00".to_vec();
+    bytes.resize(1 << 20, 0);
+    host.log.push(Entry::User(vec![Image::from_bytes(&bytes).unwrap().into(); 129]));
+    assert!(matches!(host.try_step([]).await, Err(Error::TooLarge { .. })));
+    assert_eq!(host.requests(), 0);
+}
+
+#[tokio::test]
+async fn leases_are_bounded_by_count_and_really_released() {
+    let kit = TestKit::start().await.unwrap();
+    let mut config = proxied(&kit, json!([]));
+    config.max_leases = 2;
+    let (provider, tools) = (Provider::new(config), Inventory::new([spec("read")]));
+    let mut logs = vec![Log::from_iter([Entry::user("Go.")]); 4];
+    let mut step = async |session: usize, reply| {
+        kit.model.script([reply]);
+        let request = Request::builder().session(session.to_string()).log(&logs[session]).tools(&tools).build();
+        let outcome = provider.step(request).finish().await.unwrap();
+        logs[session].push(outcome.message);
+        outcome.lease
+    };
+    // The oldest session waits for a tool, so idle ones go first.
+    step(0, call("read")).await;
+    for session in 1..4 {
+        step(session, say("Done.")).await;
+    }
+    assert_eq!(count(&kit, ">", "thread/start"), 4);
+    assert_eq!((step(0, call("read")).await, step(3, say("Done.")).await), (Lease::Continued, Lease::Continued));
+    assert_eq!(step(1, say("Done.")).await, Lease::Rebuilt(Rebuild::NoThread));
+
+    // This one is released in the middle of its turn.
+    provider.release("0");
+    eventually("four threads are released", || count(&kit, ">", "thread/unsubscribe") == 4).await;
+    if provider.status().await.unwrap().version != "0.147.0" {
+        eventually("they and the status probe are closed", || count(&kit, "<", "thread/closed") == 5).await;
+    }
+    assert_eq!(kit.model.requests().len(), 7);
+}
+
+#[tokio::test]
+async fn an_idle_lease_ends_but_a_pending_one_waits_and_a_leaking_process_is_retired() {
+    let mut host = Host::with(&["read"], |kit| {
+        let mut config = kit.config();
+        config.idle_timeout = Duration::from_millis(400);
+        config
+    })
+    .await;
+    host.round([call("read")]).await;
+    tokio::time::sleep(Duration::from_millis(1200)).await;
+    host.round([say("Done.")]).await;
+    assert_eq!(host.lease(), Lease::Continued);
+
+    let (pid, leaks) = (host.pid().await, host.is_old_codex().await);
+    tokio::time::sleep(Duration::from_millis(1500)).await;
+    eventually("only a Codex that keeps its threads is retired", || signal(pid, "-0") != leaks).await;
+    host.round([say("Back.")]).await;
+    assert_eq!(host.lease(), Lease::Rebuilt(Rebuild::NoThread));
+}
+
+#[tokio::test]
+async fn codex_does_not_compact_behind_the_logs_back() {
+    let mut host = Host::new(&["read"]).await;
+    // Past the point where Codex compacts by default, and still inside the window.
+    host.round([call("read").usage(250_000, 0, 10)]).await;
+    host.round([call("read").usage(900_000, 0, 10)]).await;
+    host.kit.model.respond_with(|_| say("Words."));
+    assert!(matches!(host.try_step([]).await, Err(Error::ContextOverflow(_))));
+
+    host.log = Log::from_iter([Entry::user("A summary.")]);
+    host.turn([]).await;
+    assert_eq!(host.sent().messages("user"), ["A summary."]);
+}
+
+#[tokio::test]
+async fn a_step_with_a_purpose_takes_a_log_that_codex_would_compact() {
+    let mut host = Host::new(&["read"]).await;
+    host.log.extend((0..100).map(|_| Entry::user("word ".repeat(2_000))));
+    host.kit.model.script([say("A summary.")]);
+    let request =
+        Request::builder().purpose("compaction").model(DIRECT_MODEL).log(&host.log).tools(&host.tools).build();
+    assert_eq!(host.provider.step(request).finish().await.unwrap().message.text(), "A summary.");
+    assert_eq!((host.requests(), host.sent().messages("user").len()), (1, 101));
+}
+
+#[tokio::test]
+async fn models_and_their_windows_come_from_codex() {
+    let host = Host::new(&[]).await;
+    let model = async |id| host.provider.model(id).await.unwrap().cloned();
+    let direct = model(Some(DIRECT_MODEL)).await.unwrap();
+    assert_eq!((direct.context_window, direct.abilities), (Some(272_000), Abilities::new(ToolMode::Direct, true)));
+    assert!(direct.efforts.contains(&"high".to_owned()) && direct.input_modalities.contains(&"image".to_owned()));
+    assert_eq!(model(None).await.unwrap().abilities.tool_mode, ToolMode::CodeModeOnly);
+    assert_eq!(model(Some("unknown")).await, None);
+}

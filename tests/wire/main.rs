@@ -1,0 +1,21 @@
+//! Tests on the real Codex, with a scripted model. `CODEX_BIN` runs them on any other Codex binary.
+
+mod cancelling;
+mod code_mode;
+#[path = "../common/mod.rs"]
+mod common;
+mod conversation;
+mod crashes;
+mod dispatch;
+mod drift;
+mod exposure;
+mod failures;
+mod faults;
+mod isolation;
+mod leases;
+mod load;
+mod peer;
+mod rules;
+mod schemas;
+mod sessions;
+mod support;

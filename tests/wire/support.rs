@@ -1,0 +1,208 @@
+use std::{fs, io::Write, time::Duration};
+
+pub use codex_dynamic_tools::{
+    Conversation,
+    catalog::*,
+    content::*,
+    history::*,
+    provider::*,
+    testing::{ModelRequest, Reply, TestKit},
+    tools::*,
+    trajectory::*,
+};
+pub use serde_json::{Value, json};
+
+pub use crate::common::*;
+
+pub const NAMESPACE: Option<&str> = Some("deepseek_harness");
+pub const DIRECT_MODEL: &str = "gpt-5.5";
+pub const CODE_MODE_MODEL: &str = "gpt-5.6-sol";
+
+pub fn spec(name: &str) -> ToolSpec {
+    ToolSpec::new(name, format!("Does {name}."), json!({ "type": "object" }))
+}
+
+pub fn exposed(exposure: Exposure) -> Policy {
+    Policy::builder().exposure(exposure).build()
+}
+
+pub fn skills(names: &[&str]) -> SkillCatalog {
+    SkillCatalog::new(names.iter().map(|name| Skill::new(*name, "A skill.")), &Mapping::default())
+}
+
+pub fn say(text: &str) -> Reply {
+    Reply::new().say(text)
+}
+
+pub fn call(name: &str) -> Reply {
+    Reply::new().call(name, json!({}))
+}
+
+/// The size of a test that also has a long form.
+pub fn scale(variable: &str, quick: usize) -> usize {
+    std::env::var(variable).map_or(quick, |value| value.parse().unwrap())
+}
+
+pub fn append_config(kit: &TestKit, toml: &str) {
+    writeln!(fs::OpenOptions::new().append(true).open(kit.home().join("config.toml")).unwrap(), "{toml}").unwrap();
+}
+
+/// Runs the kit's Codex behind a proxy that records the wire, and adds `declare` to every declaration.
+pub fn proxied(kit: &TestKit, declare: Value) -> Config {
+    let mut config = kit.config();
+    let real = config.codex.replace(fixture("codex-proxy.py")).unwrap();
+    config.env.push(("PROXY_CODEX".into(), real.into()));
+    config.env.push(("PROXY_RECORD".into(), kit.home().join("wire.log").into()));
+    config.env.push(("PROXY_DECLARE".into(), declare.to_string().into()));
+    config
+}
+
+/// The recorded lines that we sent (`>`) or received (`<`).
+pub fn wire(kit: &TestKit, direction: &str) -> Vec<Value> {
+    let log = fs::read_to_string(kit.home().join("wire.log")).unwrap();
+    log.lines().filter_map(|line| serde_json::from_str(line.strip_prefix(direction)?).ok()).collect()
+}
+
+/// What the model was sent, without item ids and with Codex's own wording of a failure made uniform.
+pub fn conversation(request: &ModelRequest) -> Vec<Value> {
+    let normalise = |item: &Value| {
+        let mut item = item.clone();
+        item.as_object_mut().unwrap().remove("id");
+        let failures = [
+            "failed to parse",
+            "unsupported call",
+            "Tool call failed: the arguments are not",
+            "Tool call failed: `deepseek",
+        ];
+        if item["output"].as_str().is_some_and(|text| failures.iter().any(|start| text.starts_with(start))) {
+            item["output"] = "(failed)".into();
+        }
+        item
+    };
+    request.items().map(normalise).collect()
+}
+
+/// A host that keeps a log and runs steps, as a provider author would.
+pub struct Host {
+    pub kit: TestKit,
+    pub provider: Provider,
+    pub log: Log,
+    pub tools: Inventory,
+    pub model: Option<String>,
+    pub effort: Option<String>,
+    /// The events of the last step.
+    pub events: Vec<Event>,
+}
+
+impl Host {
+    pub async fn new(tools: &[&str]) -> Self {
+        Self::with(tools, TestKit::config).await
+    }
+
+    pub async fn with(tools: &[&str], config: impl FnOnce(&TestKit) -> Config) -> Self {
+        let kit = TestKit::start().await.unwrap();
+        let provider = Provider::new(config(&kit));
+        let (log, tools) = (
+            Log::from_iter([Entry::system("Be brief."), Entry::user("Go.")]),
+            tools.iter().map(|name| spec(name)).collect(),
+        );
+        Self { kit, provider, log, tools, model: None, effort: None, events: Vec::new() }
+    }
+
+    pub fn request(&self) -> Request {
+        let request = Request::builder().session("session").log(&self.log).tools(&self.tools);
+        request.model_opt(self.model.clone()).effort_opt(self.effort.clone()).build()
+    }
+
+    /// One step, whose message is logged.
+    pub async fn try_step(&mut self, replies: impl IntoIterator<Item = Reply>) -> Result<Outcome, Error> {
+        self.kit.model.script(replies);
+        let mut step = self.provider.step(self.request());
+        self.events.clear();
+        let read = async {
+            while let Some(event) = step.next().await {
+                // Holding an approval would hold the turn.
+                self.events.extend(Some(event).filter(|event| !matches!(event, Event::Approval(_))));
+            }
+        };
+        tokio::time::timeout(Duration::from_secs(400), read).await.expect("the step hangs");
+        step.finish().await.inspect(|outcome| self.log.push(outcome.message.clone()))
+    }
+
+    pub async fn step(&mut self, replies: impl IntoIterator<Item = Reply>) -> Outcome {
+        self.try_step(replies).await.unwrap()
+    }
+
+    /// One step, whose calls are each answered with their tool's name and arguments. Returns those answers.
+    pub async fn round(&mut self, replies: impl IntoIterator<Item = Reply>) -> Vec<String> {
+        let answer =
+            |call: &codex_dynamic_tools::gate::Call| format!("{} {}", call.tool().host_name(), call.arguments());
+        let calls = self.step(replies).await.calls;
+        let answers: Vec<_> = calls.iter().map(|call| answer(call)).collect();
+        self.log.extend(calls.into_iter().zip(answers.clone()).map(|(call, answer)| call.finish(answer)));
+        answers
+    }
+
+    /// Steps until the turn is over. Returns every answer.
+    pub async fn turn(&mut self, replies: impl IntoIterator<Item = Reply>) -> Vec<String> {
+        self.kit.model.script(replies);
+        let mut all = Vec::new();
+        loop {
+            match self.round([]).await {
+                answers if answers.is_empty() => return all,
+                answers => all.extend(answers),
+            }
+        }
+    }
+
+    pub fn lease(&self) -> Lease {
+        let Some(Event::Started(lease)) = self.events.first() else { panic!("no step has started") };
+        *lease
+    }
+
+    pub fn actions(&self) -> Vec<&CodexAction> {
+        self.events
+            .iter()
+            .filter_map(|event| if let Event::Action(action) = event { Some(action) } else { None })
+            .collect()
+    }
+
+    pub fn streamed(&self) -> String {
+        self.events
+            .iter()
+            .filter_map(|event| if let Event::Text(text) = event { Some(text.as_str()) } else { None })
+            .collect()
+    }
+
+    pub fn sent(&self) -> ModelRequest {
+        self.kit.model.requests().pop().unwrap()
+    }
+
+    pub fn requests(&self) -> usize {
+        self.kit.model.requests().len()
+    }
+
+    pub async fn pid(&self) -> u32 {
+        self.provider.status().await.unwrap().pid.unwrap()
+    }
+
+    /// Whether this is the oldest supported Codex, which lacks structured results and never frees a thread.
+    pub async fn is_old_codex(&self) -> bool {
+        self.provider.status().await.unwrap().version == "0.147.0"
+    }
+}
+
+/// The kit's Codex with the quiet launch line, for what a provider does not ask of it.
+pub fn codex_command(kit: &TestKit) -> std::process::Command {
+    let config = kit.config();
+    let mut command = std::process::Command::new(config.codex.unwrap());
+    command.envs(config.env).args([
+        "--disable",
+        "plugins",
+        "-c",
+        "features.api_key_model_discovery=false",
+        "-c",
+        "analytics.enabled=false",
+    ]);
+    command
+}

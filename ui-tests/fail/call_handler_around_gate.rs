@@ -1,0 +1,9 @@
+//! A handler needs a permit that only a toolbox makes.
+
+use codex_dynamic_tools::tools::{Permit, Tool};
+
+async fn run<T: Tool>(tool: T, args: T::Args) {
+    tool.call(args, Permit::new("id")).await;
+}
+
+fn main() {}

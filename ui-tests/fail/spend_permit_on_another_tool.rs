@@ -1,0 +1,9 @@
+//! One tool's permit does not open another.
+
+use codex_dynamic_tools::tools::{Permit, Tool};
+
+async fn run<Mine: Tool, Other: Tool>(permit: Permit<Mine>, other: Other, args: Other::Args) {
+    other.call(args, permit).await;
+}
+
+fn main() {}
