@@ -23,8 +23,8 @@ pub const TOOLS: usize = 100_000;
 /// Skills in one catalog.
 pub const SKILLS: usize = 250_000;
 
-/// Levels of JSON nesting in a declared schema. Codex stops parsing a request at 128.
-pub const SCHEMA_DEPTH: usize = 100;
+/// Levels of nesting in a declared schema, and in a call's arguments. Codex stops parsing a message at 128.
+pub const JSON_DEPTH: usize = 100;
 
 /// Subschemas in one schema, counting a `$ref`'s target at every use.
 pub const SCHEMA_EXPANSION: usize = 1_000_000;

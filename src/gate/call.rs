@@ -100,7 +100,7 @@ impl Call {
 
     /// The call as a log holds it.
     pub fn record(&self) -> ToolCall {
-        ToolCall::new(&self.id, self.tool(), &*self.arguments.text)
+        ToolCall::new(&self.id, self.tool(), self.arguments.text())
     }
 
     pub(super) fn planned(&self) -> &PlannedTool {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Call, HarnessOwned, Proves, Refusal, Responder, arguments::Arguments};
 use crate::{
     catalog::{Catalog, PlannedSkill, schema::Shape},
-    protocol::{RAW_ITEM, RequestId, TOOL_CALL, ToolCallRequest},
+    protocol::{RAW_ITEM, RequestId, Strict, TOOL_CALL, ToolCallRequest},
 };
 
 /// Something that came from outside and has not been checked. It shows neither arguments nor a host name.
@@ -36,7 +36,9 @@ pub struct Callback {
     pub(super) call_id: String,
     pub(super) namespace: Option<String>,
     pub(super) tool: String,
-    pub(super) arguments: Box<str>,
+    pub(super) arguments: Arguments,
+    /// Why the arguments have no single reading.
+    flaw: Option<String>,
     /// `None` for a call made by the host's own code.
     pub(super) route: Option<Route>,
     /// The message that told us of the call.
@@ -64,25 +66,16 @@ impl Unvalidated<Callback> {
     /// Binds a decoded callback to the catalog that was declared for its thread. The [`Responder`] makes its one reply.
     pub fn receive(id: RequestId, request: ToolCallRequest<'_>, route: Route, catalog: &Catalog) -> (Self, Responder) {
         let responder = Responder::new(id, route == Route::Script && request.takes_structured_results());
-        let ToolCallRequest { call_id, namespace, tool, arguments, .. } = request;
-        let (catalog, arguments) = (catalog.clone(), arguments.into());
-        (
-            Self(Callback { catalog, call_id, namespace, tool, arguments, route: Some(route), event: TOOL_CALL }),
-            responder,
-        )
+        let ToolCallRequest { call_id, namespace, tool, arguments: Strict { value, flaw }, .. } = request;
+        let (catalog, arguments, route) = (catalog.clone(), Arguments { value, spelling: None }, Some(route));
+        (Self(Callback { catalog, call_id, namespace, tool, arguments, flaw, route, event: TOOL_CALL }), responder)
     }
 
     /// A call made by the host's own code. It passes the same checks as the model's, and may reach hidden tools.
     pub fn from_host(call_id: impl Into<String>, host_name: &str, arguments: &Value, catalog: &Catalog) -> Self {
-        Self(Callback {
-            catalog: catalog.clone(),
-            call_id: call_id.into(),
-            namespace: Some(catalog.mapping().namespace().to_owned()),
-            tool: catalog.mapping().mapped_name(host_name).into_owned(),
-            arguments: arguments.to_string().into(),
-            route: None,
-            event: TOOL_CALL,
-        })
+        let (namespace, tool) = (catalog.mapping().namespace(), catalog.mapping().mapped_name(host_name));
+        let Self(callback) = Self::announced(&call_id.into(), Some(namespace), &tool, &arguments.to_string(), catalog);
+        Self(Callback { route: None, event: TOOL_CALL, ..callback })
     }
 
     /// A direct call, as the raw item that precedes its callback gives it.
@@ -93,18 +86,20 @@ impl Unvalidated<Callback> {
         arguments: &str,
         catalog: &Catalog,
     ) -> Self {
+        let Strict { value, flaw } = Strict::parse(arguments);
         Self(Callback {
             catalog: catalog.clone(),
             call_id: call_id.to_owned(),
             namespace: namespace.map(str::to_owned),
             tool: tool.to_owned(),
-            arguments: arguments.into(),
+            arguments: Arguments { value, spelling: Some(arguments.into()) },
+            flaw,
             route: Some(Route::Direct),
             event: RAW_ITEM,
         })
     }
 
-    /// The first check: the namespace and the mapped name must both be in the catalog. Arguments are read only then.
+    /// The first check: the namespace and the mapped name must both be in the catalog. The arguments play no part in it.
     pub fn owner(self) -> Owner {
         let Self(mut callback) = self;
         let catalog = &callback.catalog;
@@ -136,14 +131,11 @@ impl Unvalidated<Callback> {
         let shape =
             if callback.route.is_none() && tool.shape() == Shape::Wrapped { Shape::Object } else { tool.shape() };
         let loads_skills = tool.loads_skills();
-        let arguments = match Arguments::parse(std::mem::take(&mut callback.arguments), shape) {
-            Ok(arguments) => arguments,
-            Err((arguments, error)) => {
-                let message = format!("the arguments are not valid JSON: {error}.");
-                return Owner::Refused(Refusal::in_words(Callback { arguments, ..callback }, message));
-            }
-        };
-        let Callback { catalog, call_id: id, route, event, .. } = callback;
+        if let Some(flaw) = callback.flaw.take() {
+            return Owner::Refused(Refusal::in_words(callback, format!("the arguments are not valid JSON: {flaw}.")));
+        }
+        let Callback { catalog, call_id: id, arguments, route, event, .. } = callback;
+        let arguments = arguments.for_host(shape);
         let call = Call { catalog, position, id, arguments, route, skill: None };
         if loads_skills { Owner::Skill(Unvalidated(SkillCall(call, event))) } else { Owner::Host(HarnessOwned(call)) }
     }
@@ -191,7 +183,7 @@ impl Unvalidated<SkillCall> {
         let (namespace, tool) = (Some(tool.namespace().to_owned()), tool.mapped_name().to_owned());
         let Call { catalog, id: call_id, arguments, route, .. } = call;
         Err(Refusal::in_words(
-            Callback { catalog, call_id, namespace, tool, arguments: arguments.text, route, event },
+            Callback { catalog, call_id, namespace, tool, arguments, flaw: None, route, event },
             message,
         ))
     }

@@ -39,7 +39,8 @@ impl Refusal {
     /// The record to report in place of a host tool call.
     pub fn action(&self) -> CodexAction {
         let Callback { call_id, namespace, tool, arguments, event, .. } = &*self.callback;
-        let payload = json!({ "namespace": namespace, "tool": tool, "arguments": arguments, "message": self.message });
+        let payload =
+            json!({ "namespace": namespace, "tool": tool, "arguments": arguments.text(), "message": self.message });
         CodexAction::new(call_id, "dynamicToolCall", Category::Refusal, Phase::Declined, event, payload)
     }
 }

@@ -8,6 +8,8 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
+use super::Strict;
+
 /// The id of a JSON-RPC request. Each side numbers its own requests, so ids overlap between the two directions.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged, expecting = "an integer or a string as the id")]
@@ -99,7 +101,7 @@ pub struct ToolCallRequest<'a> {
     pub(crate) call_id: String,
     pub(crate) namespace: Option<String>,
     pub(crate) tool: String,
-    pub(crate) arguments: Box<RawValue>,
+    pub(crate) arguments: Strict,
     #[serde(borrow, default)]
     supported_result_format: Option<Borrowed<'a>>,
 }

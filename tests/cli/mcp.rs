@@ -11,8 +11,11 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use crate::support::*;
 
 async fn load(servers: Value) -> (Sources, Toolbox) {
-    let folder = tempdir().unwrap();
-    let file = write(folder.path(), "mcp.json", json!({ "mcpServers": servers }).to_string());
+    load_in(tempdir().unwrap().path(), servers).await
+}
+
+async fn load_in(folder: &std::path::Path, servers: Value) -> (Sources, Toolbox) {
+    let file = write(folder, "mcp.json", json!({ "mcpServers": servers }).to_string());
     let mut sources = Sources::load(Locations::builder().mcp_configs([file]).build()).await;
     let toolbox = sources.add_to(Toolbox::new()).await;
     (sources, toolbox)
@@ -119,7 +122,8 @@ async fn a_server_gets_only_its_own_environment_and_ends_with_its_sources() {
 
 #[tokio::test]
 async fn a_changed_list_is_followed_and_an_exited_server_is_left_out() {
-    let (mut sources, first) = load(json!({ "s": fixture_server(json!({})) })).await;
+    let folder = tempdir().unwrap();
+    let (mut sources, first) = load_in(folder.path(), json!({ "s": fixture_server(json!({})) })).await;
     assert_eq!((names(&first).len(), sources.add_to(Toolbox::new()).await.inventory()), (11, first.inventory()));
     output(&first, "s__grow").await;
     let second = sources.add_to(Toolbox::new()).await;

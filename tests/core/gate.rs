@@ -75,16 +75,13 @@ fn arguments_with_two_readings_are_refused() {
         ("harness_skill", r#"{"name":"secret","name":"review"}"#, "appears twice"),
         ("harness_skill", r#"{"name":"secret","n\u0061me":"review"}"#, "appears twice"),
         ("read", r#"{"a":[{"n":999,"n":1}]}"#, "appears twice"),
-        ("read", r#"{"a":{"z":1,"$serde_json::private::Number":"999"}}"#, "is reserved"),
-        ("read", &format!("{}{}", "[".repeat(5000), "]".repeat(5000)), "recursion limit"),
+        ("read", r#"{"$serde_json::private::RawValue":"{\"n\":999}"}"#, "is reserved"),
+        ("read", r#"{"a":{"z":1,"$serde_json::private::RawValue":"999"}}"#, "is reserved"),
+        ("read", &format!("{}{}", "[".repeat(5000), "]".repeat(5000)), "more than 100 levels"),
     ] {
         let refusal = callback(&catalog, NAMESPACE, tool, arguments).validate().unwrap_err();
         assert!(refusal.to_string().contains(cause), "{refusal}");
     }
-    // In a callback line, serde_json itself refuses this key.
-    let smuggled = json!({ "a": { "$serde_json::private::RawValue": "999" } });
-    let refusal = Unvalidated::from_host("h", "read", &smuggled, &catalog).validate().unwrap_err();
-    assert!(refusal.to_string().contains("is reserved"), "{refusal}");
 }
 
 #[test]

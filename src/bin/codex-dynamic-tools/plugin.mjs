@@ -105,8 +105,8 @@ function generate(serve, options) {
   const { messages, sessionId, purpose } = options
   const session = purpose ? undefined : sessionId
   const held = session === undefined ? undefined : serve.sessions.get(session)
-  let keep = 0
-  while (held && keep < messages.length && messages[keep] === held.messages[keep]) keep++
+  const firstNew = messages.findIndex((message, index) => message !== held?.messages[index])
+  const keep = firstNew < 0 ? messages.length : firstNew
 
   const params = { ...options, messages: messages.slice(keep), signal: undefined, toolHistory: undefined }
   const request = serve.request({ method: 'generate', base: held && { id: held.id, keep }, images: true, params })

@@ -45,7 +45,7 @@ impl Projection {
         if !definitions.is_empty() {
             root["$defs"] = definitions.into();
         }
-        if depth(&root) > limits::SCHEMA_DEPTH {
+        if depth(&root) > limits::JSON_DEPTH {
             return Err(refs::too_deep());
         }
         if has_private_key(&root) {

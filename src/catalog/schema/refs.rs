@@ -8,10 +8,10 @@ use serde_json::{Map, Value};
 use crate::limits;
 
 /// Subschemas and references on one path. It bounds the stack; a long chain of definitions is not deep JSON.
-const MAX_PATH: usize = 2 * limits::SCHEMA_DEPTH;
+const MAX_PATH: usize = 2 * limits::JSON_DEPTH;
 
 pub(super) fn too_deep() -> String {
-    format!("it nests more than {} levels deep", limits::SCHEMA_DEPTH)
+    format!("it nests more than {} levels deep", limits::JSON_DEPTH)
 }
 
 /// A subschema that something refers to.

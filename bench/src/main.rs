@@ -1,0 +1,25 @@
+//! The benchmarks of `docs/performance.md`. `bench/run` builds and runs them all.
+
+mod bare;
+mod calls;
+mod measure;
+mod planning;
+mod rig;
+mod sources;
+mod steps;
+mod subjects;
+
+fn main() {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["calls"] => calls::run(),
+        ["planning"] => planning::run(),
+        ["sources"] => sources::run(),
+        ["steps", binary, request] => steps::run(binary, request),
+        ["install", version] => println!("{}", codex_dynamic_tools::testing::install_codex(version).unwrap().display()),
+        ["model"] => rig::serve_model(false),
+        ["model", "--wide"] => rig::serve_model(true),
+        ["mcp-server"] => sources::serve(),
+        _ => eprintln!("use bench/run"),
+    }
+}

@@ -1,0 +1,67 @@
+//! The scripted model, on threads of its own, and the Codex home that points at it.
+
+use std::{fs, io::Read, process::Command, sync::Arc, time::Duration};
+
+use codex_dynamic_tools::{
+    provider::Config,
+    testing::{ModelRequest, Reply, TestKit},
+};
+use serde_json::{Value, json};
+
+pub const QUIET: [&str; 6] =
+    ["--disable", "plugins", "-c", "features.api_key_model_discovery=false", "-c", "analytics.enabled=false"];
+pub const MODEL: &str = "gpt-5.5";
+
+/// A prompt of `CALL` or `CALL <bytes>` gets a call. Anything else gets an answer.
+fn answer(request: &ModelRequest) -> Reply {
+    let last = request.items().next_back().and_then(|item| item["content"][0]["text"].as_str()).unwrap_or_default();
+    match last.strip_prefix("CALL") {
+        Some(bytes) => Reply::new().call("read", json!({ "file_path": "a".repeat(bytes.trim().parse().unwrap_or(5)) })),
+        None => Reply::new().say("Done."),
+    }
+}
+
+pub struct Rig {
+    pub kit: Arc<TestKit>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl Rig {
+    /// `wide` gives the model a window for thousands of messages, which Codex would otherwise compact.
+    pub fn start(wide: bool) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let kit = Arc::new(runtime.block_on(TestKit::start()).unwrap());
+        kit.model.respond_with(answer);
+        if wide {
+            let printed = codex(&kit.config()).args(["debug", "models", "--bundled"]).output().unwrap().stdout;
+            let models = serde_json::from_slice::<Value>(&printed).unwrap()["models"].take();
+            let mut model = models.as_array().unwrap().iter().find(|model| model["slug"] == MODEL).unwrap().clone();
+            (model["context_window"], model["max_context_window"]) = (json!(100_000_000), json!(100_000_000));
+            let (catalog, settings) = (kit.home().join("models.json"), kit.home().join("config.toml"));
+            fs::write(&catalog, json!({ "models": [model] }).to_string()).unwrap();
+            fs::write(
+                &settings,
+                format!("model_catalog_json = {}\n{}", json!(catalog), fs::read_to_string(&settings).unwrap()),
+            )
+            .unwrap();
+        }
+        Self { kit, _runtime: runtime }
+    }
+}
+
+pub fn codex(config: &Config) -> Command {
+    let mut command = Command::new(config.codex.as_ref().unwrap());
+    command.args(QUIET).envs(config.env.iter().cloned());
+    command
+}
+
+/// For the benchmarks in other languages: prints the home, and then the size of each model request, until stdin closes.
+pub fn serve_model(wide: bool) {
+    let rig = Rig::start(wide);
+    println!("{}", rig.kit.home().display());
+    let reader = std::thread::spawn(|| std::io::stdin().read_to_end(&mut Vec::new()));
+    while !reader.is_finished() {
+        std::thread::sleep(Duration::from_millis(100));
+        rig.kit.model.take_requests().iter().for_each(|request| println!("{}", request.bytes()));
+    }
+}
