@@ -13,7 +13,7 @@ import { apply } from '../src/bin/codex-dynamic-tools/plugin.mjs'
 /**
  * @typedef {Record<string, any>} Json
  * @typedef {{ stream(options: Json): AsyncIterable<Json>, release(id: string): unknown, stop(): unknown }} Adapter
- * @typedef {Adapter & { home: string, sizes: number[], route: string, state(item: Json): Json }} Subject
+ * @typedef {Adapter & { home: string, route: string, state(item: Json): Json }} Subject
  * @typedef {{ wall: number, cpu: number }} Cost
  */
 
@@ -53,17 +53,14 @@ async function existing(_codex, home) {
 /** @param {typeof ours} kind @param {string} codex @param {string[]} flags @returns {Promise<Subject>} */
 async function start(kind, codex, flags) {
   const model = spawn(bench, ['model', ...flags], { env: { ...process.env, CODEX_BIN: codex }, stdio: ['pipe', 'pipe', 'inherit'] })
-  const lines = createInterface(model.stdout)
-  const [home] = await once(lines, 'line')
-  const sizes = /** @type {number[]} */ ([])
-  lines.on('line', size => sizes.push(Number(size)))
+  const [home] = await once(createInterface(model.stdout), 'line')
   const adapter = await kind(codex, home)
   const state = (/** @type {Json} */ item) =>
     kind === ours
       ? { kind: 'codex-dynamic-tools', version: 3, items: [item], handoffs: item.call_id ? [{ item: 0 }] : [], actions: [] }
       : { kind: 'codex-app-server', version: 4, items: [item], contextItems: [] }
   const stop = () => Promise.resolve(adapter.stop()).then(() => model.stdin.end())
-  return { ...adapter, stop, home, sizes, state, route: kind === ours ? 'codex' : 'codex-local' }
+  return { ...adapter, stop, home, state, route: kind === ours ? 'codex' : 'codex-local' }
 }
 
 /** @param {string} path */
@@ -104,10 +101,10 @@ class Session {
     return { id: randomUUID(), role: 'assistant', content, source: { kind: 'model', provider: this.subject.route, model: MODEL, replayState } }
   }
 
-  /** The provider's CPU so far: this process and `serve`, without Codex. */
-  cpu() {
+  /** The CPU time of `serve` so far. */
+  serveCpu() {
     const threads = this.serve.flatMap(pid => readdirSync(`/proc/${pid}/task`).map(task => `${pid}/task/${task}/schedstat`))
-    return sum(Object.values(process.cpuUsage())) / 1e3 + sum(threads.map(file => parseInt(proc(file)) || 0)) / 1e6
+    return sum(threads.map(file => parseInt(proc(file)) || 0)) / 1e6
   }
 
   /** @param {Json[]} added @returns {Promise<Cost>} */
@@ -115,9 +112,10 @@ class Session {
     this.messages = this.messages.concat(added)
     const options = { provider: this.subject.route, model: MODEL, reasoningEffort: 'low', sessionId: this.id, system: system.content[0].text, tools }
     const chunks = []
-    const [cpu, started] = [this.cpu(), performance.now()]
+    const [serveCpu, nodeCpu, started] = [this.serveCpu(), process.cpuUsage(), performance.now()]
     for await (const chunk of this.subject.stream({ ...options, messages: this.messages })) chunks.push(chunk)
-    const cost = { wall: performance.now() - started, cpu: this.cpu() - cpu }
+    // The provider's CPU is this process's and that of `serve`, without Codex's.
+    const cost = { wall: performance.now() - started, cpu: sum(Object.values(process.cpuUsage(nodeCpu))) / 1e3 + this.serveCpu() - serveCpu }
     const finish = chunks.at(-1) ?? {}
     if (finish.reason.failure) throw new Error(finish.reason.failure.message)
     this.messages = [...this.messages, this.assistant(chunks.flatMap(chunk => chunk.block ?? []), finish.replayState)]
@@ -187,17 +185,6 @@ await compare(subjects, steps, 31, subject =>
     (await session.step([user('Again.'), user('Skills.', { kind: 'skill-catalog', form: 'catalog', update: true, entries })])).wall,
   ]),
 )
-await compare(subjects, ['Model requests for 3 steps that each add 2 messages'], 9, subject =>
-  inSession(subject, async session => {
-    await session.step([])
-    await sleep(150)
-    const before = subject.sizes.length
-    // The existing plugin fails most of these, and a retry is what Harness would do.
-    for (const _ of [1, 2, 3]) await session.step([user('One.'), user('Two.')]).catch(() => session.step([]))
-    await sleep(150)
-    return [subject.sizes.length - before]
-  }),
-)
 await Promise.all(subjects.map(subject => subject.stop()))
 
 // One at a time, since processes that run the same binary share its pages.
@@ -219,7 +206,10 @@ console.log(`| Memory (PSS) of 8 live sessions, MiB | ${theirs.toFixed(0)} | ${m
 subjects = await startAll(['--wide'])
 await compare(subjects, ['Provider CPU for a rebuild at 5000 messages, ms', 'Provider CPU for a warm step at 5000 messages, ms'], 9, subject =>
   inSession(subject, async session => {
-    const rebuild = await session.step([...session.history(5000), user('Go.')])
+    const history = session.history(5000)
+    // Lets the garbage collector finish with that.
+    await sleep(200)
+    const rebuild = await session.step([...history, user('Go.')])
     const warm = []
     for (const _ of [1, 2, 3]) warm.push((await session.step([user('Again.')])).cpu)
     return [rebuild.cpu, median(warm)]

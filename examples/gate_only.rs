@@ -32,8 +32,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     for line in lines_from_codex() {
         let (id, request) = match Incoming::decode(&line)? {
             Incoming::ToolCall(id, request) => (id, request),
-            Incoming::Notification { method, params } if method == "rawResponseItem/completed" => {
-                let params: Value = serde_json::from_str(params.get())?;
+            Incoming::Notification(notice) if notice.method == "rawResponseItem/completed" => {
+                let params: Value = notice.params()?;
                 let item = Some(&params["item"]).filter(|item| item["type"] == "function_call");
                 direct.extend(item.and_then(|item| item["call_id"].as_str()).map(str::to_owned));
                 continue;

@@ -64,15 +64,14 @@ impl CodexAction {
     }
 
     /// The action that an `item/started` or `item/completed` reports.
-    pub(crate) fn of_item(event: &str, item: Value) -> Self {
+    pub(crate) fn of_item(id: &str, kind: &str, event: &str, item: Value) -> Self {
         let phase = match (event, item["status"].as_str()) {
             ("item/started", _) => Phase::Started,
             (_, Some("failed")) => Phase::Failed,
             (_, Some("declined")) => Phase::Declined,
             _ => Phase::Completed,
         };
-        let [id, kind] = ["id", "type"].map(|field| item[field].as_str().unwrap_or_default().to_owned());
-        Self::new(&id, &kind, Category::Action, phase, event, item)
+        Self::new(id, kind, Category::Action, phase, event, item)
     }
 
     /// One short line for a person, such as `Refused deepseek_harness.harness_skill: …`.

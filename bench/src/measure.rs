@@ -1,6 +1,10 @@
 //! Timing. Whatever is compared is run in turns, so that a ratio holds even if the machine's speed drifts.
 
-use std::time::{Duration, Instant};
+use std::{
+    cell::Cell,
+    fs,
+    time::{Duration, Instant},
+};
 
 use rustix::time::{ClockId, clock_gettime};
 
@@ -26,17 +30,31 @@ pub fn race<const N: usize>(rounds: usize, batch: u32, mut contenders: [&mut dyn
     samples.map(median)
 }
 
-/// The CPU time of this thread so far, in milliseconds.
-pub fn thread_cpu() -> f64 {
-    millis(clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap())
+/// The CPU time so far of this thread and of the library's reader threads, in milliseconds.
+pub fn library_cpu() -> f64 {
+    let own = || millis(clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap());
+    // Looking up the other threads is no work of the library's.
+    let before = own();
+    let readers = threads_cpu(std::process::id(), "codex-stdout");
+    LOOKUPS.set(LOOKUPS.get() + own() - before);
+    own() - LOOKUPS.get() + readers
 }
 
-/// The CPU time of another process's threads so far, in milliseconds.
-pub fn process_cpu(pid: u32) -> f64 {
-    let of_thread = |task: std::fs::DirEntry| {
-        std::fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+thread_local!(static LOOKUPS: Cell<f64> = const { Cell::new(0.0) });
+
+/// The CPU time so far, in milliseconds, of a process's threads whose names start so.
+pub fn threads_cpu(pid: u32, name: &str) -> f64 {
+    let of_thread = |task: fs::DirEntry| {
+        let read = |file| fs::read_to_string(task.path().join(file)).ok();
+        read("comm")
+            .filter(|comm| comm.starts_with(name))
+            .and(read("schedstat"))?
+            .split(' ')
+            .next()?
+            .parse::<f64>()
+            .ok()
     };
-    std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(of_thread).sum::<f64>() / 1e6
+    fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(of_thread).sum::<f64>() / 1e6
 }
 
 pub fn heading(columns: &[&str]) {

@@ -55,13 +55,13 @@ pub fn codex(config: &Config) -> Command {
     command
 }
 
-/// For the benchmarks in other languages: prints the home, and then the size of each model request, until stdin closes.
+/// For the benchmarks in other languages: prints the home, and serves until stdin closes.
 pub fn serve_model(wide: bool) {
     let rig = Rig::start(wide);
     println!("{}", rig.kit.home().display());
     let reader = std::thread::spawn(|| std::io::stdin().read_to_end(&mut Vec::new()));
     while !reader.is_finished() {
         std::thread::sleep(Duration::from_millis(100));
-        rig.kit.model.take_requests().iter().for_each(|request| println!("{}", request.bytes()));
+        rig.kit.model.take_requests();
     }
 }

@@ -104,6 +104,7 @@ impl Bench {
         work: impl Fn(&mut dyn Subject, &mut Chat) -> [Cost; N],
     ) {
         let mut samples = [const { Vec::new() }; 3];
+        self.rig.kit.model.take_requests();
         for _ in 0..=runs {
             let subjects: [&mut dyn Subject; 3] = [&mut self.bare, &mut self.library, &mut self.serve];
             let requests = subjects.into_iter().zip(&mut samples).map(|(subject, samples)| {
@@ -165,14 +166,15 @@ pub fn run(binary: &str, request: &str) {
         chats
             .iter()
             .for_each(|chat| if through_serve { bench.serve.release(chat) } else { bench.library.release(chat) });
-        std::thread::sleep(Duration::from_secs(1));
+        assert_eq!(bench.rig.kit.model.take_requests().len(), 256);
+        std::thread::sleep(Duration::from_secs(3));
         cost
     };
-    let (library, serve) = (sessions(&mut bench, false), sessions(&mut bench, true));
-    println!(
-        "| 256 new sessions at once | | {:.0} | {:.0} | {:.0} | {:.0} |",
-        library.wall, serve.wall, library.cpu, serve.cpu
-    );
+    let runs: Vec<_> = (0..3).map(|_| [false, true].map(|through_serve| sessions(&mut bench, through_serve))).collect();
+    let of =
+        |part: fn(&Cost) -> f64| [0, 1].map(|subject| median(runs.iter().map(|costs| part(&costs[subject])).collect()));
+    let ([library, serve], [library_cpu, serve_cpu]) = (of(|cost| cost.wall), of(|cost| cost.cpu));
+    println!("| 256 new sessions at once | | {library:.0} | {serve:.0} | {library_cpu:.0} | {serve_cpu:.0} |");
 
     drop(bench);
     let mut bench = Bench::start(binary, true);

@@ -16,7 +16,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::{
-    measure::{millis, process_cpu, runtime, thread_cpu},
+    measure::{library_cpu, millis, runtime, threads_cpu},
     rig::{MODEL, Rig},
 };
 
@@ -99,11 +99,11 @@ impl Library {
                 .unwrap()
         };
         let requests: Vec<_> = chats.iter().map(convert).collect();
-        let (start, cpu) = (Instant::now(), thread_cpu());
+        let (cpu, start) = (library_cpu(), Instant::now());
         let outcomes = self
             .runtime
             .block_on(join_all(requests.iter().map(|request| self.provider.step(request.clone()).finish())));
-        let cost = Cost { wall: millis(start.elapsed()), cpu: thread_cpu() - cpu };
+        let cost = Cost { wall: millis(start.elapsed()), cpu: library_cpu() - cpu };
 
         for (chat, outcome) in chats.iter_mut().zip(outcomes) {
             let outcome = outcome.unwrap();
@@ -155,7 +155,7 @@ impl Serve {
                 + "\n"
         };
         let (requests, mut replies, mut finished) = (chats.iter().map(line).collect::<String>(), Vec::new(), 0);
-        let (cpu, start) = (process_cpu(self.child.id()), Instant::now());
+        let (cpu, start) = (threads_cpu(self.child.id(), ""), Instant::now());
         self.send(&requests);
         while finished < chats.len() {
             let mut line = String::new();
@@ -163,7 +163,7 @@ impl Serve {
             finished += usize::from(line.contains(r#""type":"finish""#));
             replies.push(line);
         }
-        let cost = Cost { wall: millis(start.elapsed()), cpu: process_cpu(self.child.id()) - cpu };
+        let cost = Cost { wall: millis(start.elapsed()), cpu: threads_cpu(self.child.id(), "") - cpu };
 
         let replies: Vec<Value> = replies.iter().map(|line| serde_json::from_str(line).unwrap()).collect();
         for chat in chats {

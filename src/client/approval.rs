@@ -2,11 +2,11 @@
 
 use std::{fmt, time::SystemTime};
 
-use serde_json::{Value, json, value::RawValue};
+use serde_json::{Value, json};
 
 use super::{events::payload, outbox::Lines};
 use crate::{
-    protocol::{RequestId, error_line, result_line},
+    protocol::{Notice, RequestId, error_line, result_line},
     trajectory::{Category, CodexAction, Phase},
 };
 
@@ -27,8 +27,8 @@ pub struct NativeApproval {
 }
 
 impl NativeApproval {
-    pub(super) fn new(id: RequestId, method: &str, params: &RawValue, lines: Lines) -> Self {
-        Self { id: Some(id), method: method.to_owned(), details: payload(params), lines }
+    pub(super) fn new(id: RequestId, notice: &Notice<'_>, lines: Lines) -> Self {
+        Self { id: Some(id), method: notice.method.to_string(), details: payload(notice), lines }
     }
 
     /// The JSON-RPC method, such as `item/commandExecution/requestApproval`.
@@ -90,8 +90,8 @@ pub(super) fn safe_answer(id: &RequestId, method: &str) -> String {
 }
 
 /// The record of a request that got its safe answer at once.
-pub(super) fn refusal_of(method: &str, params: &RawValue) -> CodexAction {
-    let payload = payload(params);
+pub(super) fn refusal_of(notice: &Notice<'_>) -> CodexAction {
+    let (method, payload) = (&*notice.method, payload(notice));
     let id = payload["itemId"].as_str().unwrap_or(method).to_owned();
     CodexAction::new(&id, method, Category::Refusal, Phase::Declined, method, payload)
 }

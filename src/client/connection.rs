@@ -1,18 +1,16 @@
 //! One Codex process and the JSON-RPC connection over its stdio.
 
 use std::{
+    io::{self, BufRead, BufReader, PipeReader, Read},
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, atomic::AtomicUsize},
+    thread,
     time::Duration,
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
-use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
-    process::{ChildStdin, ChildStdout},
-    sync::mpsc,
-};
+use tokio::{io::AsyncWriteExt, process::ChildStdin, sync::mpsc};
 use tokio_util::{
     bytes::Bytes,
     sync::{CancellationToken, DropGuard},
@@ -70,7 +68,9 @@ impl Connection {
         tasks: &TaskTracker,
         shutdown: &CancellationToken,
     ) -> Result<Self, Error> {
-        let process = Process::spawn(config, &["app-server"])?;
+        let cannot_read = |error: io::Error| Error::Start(format!("its output cannot be read: {error}"));
+        let (stdout, codex_stdout) = io::pipe().map_err(cannot_read)?;
+        let process = Process::spawn(config, &["app-server"], codex_stdout)?;
         let (lines, outbox) = mpsc::unbounded_channel();
         let stop = shutdown.child_token();
         let mut connection = Self {
@@ -83,6 +83,13 @@ impl Connection {
             unknown_settings: AtomicUsize::new(0),
             stop: stop.clone(),
         };
+        let (router, stop_reading) = (Arc::clone(&connection.router), stop.clone());
+        let reader = move || {
+            let failure = read(stdout, &router);
+            lock(&router).close(failure);
+            stop_reading.cancel();
+        };
+        thread::Builder::new().name("codex-stdout".to_owned()).spawn(reader).map_err(cannot_read)?;
         let last_words = tasks.spawn(supervise(process, outbox, Arc::clone(&connection.router), stop));
 
         let hello = json!({
@@ -151,17 +158,15 @@ impl Connection {
     }
 }
 
-/// Carries lines both ways until either side ends, then reaps the process. Returns how it ended, with its last stderr.
+/// Writes to Codex until either side ends, then reaps the process. Returns how it ended, with its last stderr.
 async fn supervise(
     mut process: Process,
     outbox: mpsc::UnboundedReceiver<Bytes>,
     router: Arc<Mutex<Router>>,
     stop: CancellationToken,
 ) -> String {
-    let child = &mut process.child;
-    let (Some(stdin), Some(stdout), Some(mut stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
-    else {
-        unreachable!("`Process::spawn` pipes all three");
+    let (Some(stdin), Some(mut stderr)) = (process.child.stdin.take(), process.child.stderr.take()) else {
+        unreachable!("`Process::spawn` pipes both");
     };
     let mut tail = StderrTail::default();
     let drain = async {
@@ -170,12 +175,11 @@ async fn supervise(
     };
     // Leaving this drops stdin, which is how Codex is told to exit.
     let failure = tokio::select! {
-        failure = read(stdout, &router) => failure,
+        _ = process.child.wait() => exited(),
         failure = write(stdin, outbox) => failure,
         () = stop.cancelled() => Error::ShutDown,
         never = drain => never,
     };
-    tracing::debug!(%failure, "the connection to Codex is closed");
     lock(&router).close(failure);
 
     let ended = process.reap().await;
@@ -187,9 +191,10 @@ async fn supervise(
     }
 }
 
-async fn read(stdout: ChildStdout, router: &Mutex<Router>) -> Error {
+/// Runs on a thread of its own, which unlike a task can sleep through writes to the pipe.
+fn read(stdout: PipeReader, router: &Mutex<Router>) -> Error {
     let (mut stdout, mut line) = (BufReader::with_capacity(BUFFER, stdout), Vec::new());
-    while let Ok(1..) = (&mut stdout).take(limits::LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).await {
+    while let Ok(1..) = (&mut stdout).take(limits::LINE_BYTES as u64 + 1).read_until(b'\n', &mut line) {
         if line.len() > limits::LINE_BYTES {
             return Error::Disconnected(format!("it sent a line of more than {} bytes", limits::LINE_BYTES));
         }
@@ -199,8 +204,12 @@ async fn read(stdout: ChildStdout, router: &Mutex<Router>) -> Error {
         }
         line.clear();
         line.shrink_to(BUFFER);
+        // Codex writes its echo a line at a time, and waking for each would be half of our cost for a rebuild.
+        if stdout.buffer().is_empty() && lock(router).is_echoing() {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
-    Error::Disconnected("the process exited".to_owned())
+    exited()
 }
 
 async fn write(mut stdin: ChildStdin, mut outbox: mpsc::UnboundedReceiver<Bytes>) -> Error {
@@ -209,5 +218,9 @@ async fn write(mut stdin: ChildStdin, mut outbox: mpsc::UnboundedReceiver<Bytes>
             break;
         }
     }
+    exited()
+}
+
+fn exited() -> Error {
     Error::Disconnected("the process exited".to_owned())
 }

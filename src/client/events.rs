@@ -1,8 +1,6 @@
 //! What a running turn tells its step, read from Codex's notifications.
 
-use std::borrow::Cow;
-
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
@@ -10,7 +8,7 @@ use super::{
     error::{TurnError, redact},
 };
 use crate::{
-    protocol::{DeltaKind, RAW_ITEM, RequestId, ToolCallRequest},
+    protocol::{DeltaKind, Notice, RAW_ITEM, RequestId, ToolCallRequest},
     trajectory::{CodexAction, Phase, category_of_notification, is_action_item},
 };
 
@@ -49,7 +47,7 @@ pub struct Usage {
     pub reasoning_tokens: u64,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct CodexUsage {
     input_tokens: u64,
@@ -72,60 +70,44 @@ impl From<CodexUsage> for Usage {
     }
 }
 
-/// The fields that we read from any notification or request.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct Params<'a> {
-    #[serde(borrow)]
-    pub(super) thread_id: Option<Cow<'a, str>>,
-    #[serde(borrow)]
-    pub(super) turn_id: Option<Cow<'a, str>>,
-    #[serde(deserialize_with = "or_none")]
-    pub(super) turn: Option<TurnInfo>,
-    #[serde(borrow)]
-    item: Option<&'a RawValue>,
-    #[serde(deserialize_with = "or_none")]
-    usage: Option<CodexUsage>,
-}
-
-/// A field of an unexpected shape must not hide the message that it is in: a step may be waiting for that.
-fn or_none<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
-    <&RawValue>::deserialize(field).map(|raw| serde_json::from_str(raw.get()).ok())
-}
-
-impl<'a> Params<'a> {
-    pub(super) fn of(raw: &'a RawValue) -> Self {
-        serde_json::from_str(raw.get()).unwrap_or_default()
-    }
-}
-
 #[derive(Deserialize)]
 pub(super) struct TurnInfo {
     pub(super) id: String,
     status: String,
-    #[serde(default, deserialize_with = "or_none")]
-    error: Option<TurnError>,
+    #[serde(default)]
+    error: Value,
 }
 
 impl TurnInfo {
+    pub(super) fn of(notice: &Notice<'_>) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Params {
+            turn: TurnInfo,
+        }
+        notice.params().ok().map(|Params { turn }| turn)
+    }
+
     /// Success comes from the status alone.
     pub(super) fn outcome(self) -> Result<(), Error> {
-        match (&*self.status, self.error) {
+        match (&*self.status, TurnError::deserialize(self.error)) {
             ("completed", _) => Ok(()),
             ("interrupted", _) => Err(Error::Interrupted),
-            (_, Some(error)) => Err(error.into()),
-            (status, None) => Err(Error::Model(format!("the turn ended as {status:?}, with no cause given"))),
+            (_, Ok(error)) => Err(error.into()),
+            (status, Err(_)) => Err(Error::Model(format!("the turn ended as {status:?}, with no cause given"))),
         }
     }
 }
 
-/// Deeper than serde_json reads, a payload is reported as such.
-pub(super) fn payload(raw: &RawValue) -> Value {
-    serde_json::from_str(raw.get()).unwrap_or_else(|_| json!({ "message": "the payload nests too deeply to keep" }))
+pub(super) fn payload(notice: &Notice<'_>) -> Value {
+    notice.params().unwrap_or_else(|_| json!({ "message": "the payload nests too deeply to keep" }))
 }
 
 /// The event, if any, for a notification of the running turn.
-pub(super) fn event_of(method: &str, params: &Params<'_>, raw: &RawValue) -> Option<ThreadEvent> {
+pub(super) fn event_of(notice: &Notice<'_>) -> Option<ThreadEvent> {
+    #[derive(Deserialize)]
+    struct Params<T> {
+        item: T,
+    }
     #[derive(Deserialize)]
     struct Item {
         #[serde(rename = "type")]
@@ -134,24 +116,30 @@ pub(super) fn event_of(method: &str, params: &Params<'_>, raw: &RawValue) -> Opt
         id: String,
     }
 
+    let method = &*notice.method;
     Some(match method {
-        RAW_ITEM => ThreadEvent::RawItem(params.item?.to_owned()),
-        "rawResponse/completed" => ThreadEvent::ResponseEnded(params.usage.map(Usage::from)),
+        RAW_ITEM => ThreadEvent::RawItem(notice.params::<Params<_>>().ok()?.item),
+        // A usage of an unexpected shape must not hide the end of the response: a step may be waiting for that.
+        "rawResponse/completed" => {
+            ThreadEvent::ResponseEnded(CodexUsage::deserialize(&payload(notice)["usage"]).ok().map(Usage::from))
+        }
         "item/started" | "item/completed" => {
-            let Item { kind, id } = serde_json::from_str(params.item?.get()).ok()?;
+            let Item { kind, id } = notice.params::<Params<_>>().ok()?.item;
             match &*kind {
                 "contextCompaction" => {
                     ThreadEvent::Failed(Error::ContextOverflow("Codex began to compact its copy".to_owned()))
                 }
                 "dynamicToolCall" if method == "item/completed" => ThreadEvent::CallbackEnded(id),
                 kind if is_action_item(kind) => {
-                    ThreadEvent::Action(CodexAction::of_item(method, payload(params.item?)))
+                    let mut payload = payload(notice);
+                    let item = payload.get_mut("item").map(Value::take).unwrap_or(payload);
+                    ThreadEvent::Action(CodexAction::of_item(&id, kind, method, item))
                 }
                 _ => return None,
             }
         }
         _ => {
-            let (category, mut payload) = (category_of_notification(method)?, payload(raw));
+            let (category, mut payload) = (category_of_notification(method)?, payload(notice));
             let will_retry = payload["willRetry"] == true;
             if method == "error" {
                 // A final error is in the turn's status as well.
@@ -162,7 +150,7 @@ pub(super) fn event_of(method: &str, params: &Params<'_>, raw: &RawValue) -> Opt
             }
             let phase = if will_retry { Phase::Failed } else { Phase::Completed };
             let action =
-                CodexAction::new(params.turn_id.as_deref().unwrap_or(method), method, category, phase, method, payload);
+                CodexAction::new(notice.turn_id.as_deref().unwrap_or(method), method, category, phase, method, payload);
             if will_retry { ThreadEvent::Retrying(action) } else { ThreadEvent::Action(action) }
         }
     })

@@ -1,5 +1,7 @@
 //! The models that Codex offers.
 
+use std::process::Stdio;
+
 use serde::Deserialize;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
@@ -143,7 +145,7 @@ async fn details(config: &Config) -> Option<Vec<Details>> {
     struct Printed {
         models: Vec<Details>,
     }
-    let mut process = Process::spawn(config, &["debug", "models"]).ok()?;
+    let mut process = Process::spawn(config, &["debug", "models"], Stdio::piped()).ok()?;
     let (mut stdout, mut printed) = (process.child.stdout.take()?, Vec::new());
     let read = tokio::time::timeout(config.request_timeout, stdout.read_to_end(&mut printed)).await;
     process.reap().await;

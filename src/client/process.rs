@@ -27,8 +27,8 @@ pub(super) struct Process {
 }
 
 impl Process {
-    /// Runs `codex <arguments>` with all three pipes. Dropping it kills the process.
-    pub(super) fn spawn(config: &Config, arguments: &[&str]) -> Result<Self, Error> {
+    /// Runs `codex <arguments>` with pipes for stdin and stderr. Dropping it kills the process.
+    pub(super) fn spawn(config: &Config, arguments: &[&str], stdout: impl Into<Stdio>) -> Result<Self, Error> {
         let binary = locate(config)?;
         let failed = |error: std::io::Error| Error::Start(format!("{}: {error}", binary.display()));
         let folder = tempfile::Builder::new().prefix("codex-dynamic-tools-").tempdir().map_err(failed)?;
@@ -48,8 +48,7 @@ impl Process {
             command.env("CODEX_HOME", home);
         }
         command.current_dir(&folder).kill_on_drop(true);
-        let child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().map_err(failed)?;
+        let child = command.stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::piped()).spawn().map_err(failed)?;
         Ok(Self { child, binary, _folder: folder })
     }
 

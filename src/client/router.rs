@@ -10,13 +10,15 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Error, NativeApproval, ThreadEvent,
     approval::{is_approval, refusal_of, safe_answer},
-    events::{Params, event_of},
+    events::{TurnInfo, event_of},
     outbox::{Lines, Outbox},
 };
 use crate::{
     limits,
-    protocol::{Incoming, RequestId, RpcError, error_line},
+    protocol::{Incoming, Notice, RAW_ITEM, RequestId, RpcError, error_line},
 };
+
+const LONG_ECHO: usize = 64;
 
 type Reply = Result<Box<RawValue>, RpcError>;
 
@@ -32,6 +34,8 @@ pub(super) struct Router {
     threads: HashMap<String, Mailbox>,
     /// Threads that were released and that Codex has not reported closed. Codex 0.147.0 never does.
     unfreed: usize,
+    /// How many lines in a row have been raw items of no running turn.
+    echoes: usize,
     failure: Option<Error>,
 }
 
@@ -55,7 +59,7 @@ enum Turn {
 
 impl Router {
     pub(super) fn new(lines: Lines) -> Self {
-        Self { outbox: Outbox::new(lines), threads: HashMap::new(), unfreed: 0, failure: None }
+        Self { outbox: Outbox::new(lines), threads: HashMap::new(), unfreed: 0, echoes: 0, failure: None }
     }
 
     pub(super) fn failure(&self) -> Option<Error> {
@@ -68,6 +72,7 @@ impl Router {
 
     /// Wakes everyone who waits. They find the cause in [`Router::failure`].
     pub(super) fn close(&mut self, failure: Error) {
+        tracing::debug!(%failure, "the connection to Codex is closed");
         self.failure.get_or_insert(failure);
         self.outbox.clear();
         self.threads.clear();
@@ -176,7 +181,13 @@ impl Router {
         }
     }
 
+    /// Whether the last lines were all Codex's echo of a long injected history, so that more of it is on its way.
+    pub(super) fn is_echoing(&self) -> bool {
+        self.echoes >= LONG_ECHO
+    }
+
     pub(super) fn route(&mut self, line: &str) {
+        let echoes = std::mem::take(&mut self.echoes);
         match Incoming::decode(line) {
             Ok(Incoming::Response { id: RequestId::Number(id), result }) => {
                 let Some(Some(Caller { reply, starts_turn })) = self.outbox.answered(id, result.as_ref().err()) else {
@@ -198,8 +209,13 @@ impl Router {
                 self.deliver(&thread, line.len(), ThreadEvent::Callback(id, call.into_owned()));
             }
             Ok(Incoming::ToolCall(id, _)) => self.send(error_line(&id, "the host has no such turn running")),
-            Ok(Incoming::Request { id, method, params }) => self.on_request(id, &method, params),
-            Ok(Incoming::Notification { method, params }) => self.on_notification(&method, params),
+            Ok(Incoming::Request(id, notice)) => self.on_request(id, &notice, line.len()),
+            Ok(Incoming::Notification(notice))
+                if notice.method == RAW_ITEM && self.current_thread(&notice).is_none() =>
+            {
+                self.echoes = echoes + 1;
+            }
+            Ok(Incoming::Notification(notice)) => self.on_notification(&notice, line.len()),
             Err(error) => {
                 tracing::warn!(%error, "skipped a line from Codex");
                 error.reply().into_iter().for_each(|reply| self.send(reply));
@@ -207,45 +223,48 @@ impl Router {
         }
     }
 
-    fn on_request(&mut self, id: RequestId, method: &str, raw: &RawValue) {
-        let params = Params::of(raw);
-        let thread = params.thread_id.as_deref().filter(|thread| self.is_current(thread, params.turn_id.as_deref()));
-        let event = match thread {
-            Some(_) if is_approval(method) => {
-                ThreadEvent::Approval(NativeApproval::new(id, method, raw, self.outbox.lines.clone()))
-            }
-            _ => {
-                self.send(safe_answer(&id, method));
-                ThreadEvent::Action(refusal_of(method, raw))
-            }
-        };
-        thread.into_iter().zip([event]).for_each(|(thread, event)| self.deliver(thread, raw.get().len(), event));
+    fn current_thread<'a>(&self, notice: &'a Notice<'_>) -> Option<&'a str> {
+        notice.thread_id.as_deref().filter(|thread| self.is_current(thread, notice.turn_id.as_deref()))
     }
 
-    fn on_notification(&mut self, method: &str, raw: &RawValue) {
-        let params = Params::of(raw);
-        let Some(thread) = params.thread_id.as_deref() else { return };
-        let turn = params.turn.as_ref().map(|turn| turn.id.as_str()).or(params.turn_id.as_deref());
-        let is_current = self.is_current(thread, turn);
-        match (method, self.threads.get_mut(thread), turn) {
-            ("thread/closed", None, _) => self.unfreed = self.unfreed.saturating_sub(1),
-            ("turn/started", Some(mailbox @ Mailbox { turn: Turn::Starting, .. }), Some(turn)) => {
-                mailbox.turn = Turn::Running(turn.to_owned());
+    fn on_request(&mut self, id: RequestId, notice: &Notice<'_>, bytes: usize) {
+        let thread = self.current_thread(notice);
+        if let Some(thread) = thread.filter(|_| is_approval(&notice.method)) {
+            let approval = NativeApproval::new(id, notice, self.outbox.lines.clone());
+            return self.deliver(thread, bytes, ThreadEvent::Approval(approval));
+        }
+        self.send(safe_answer(&id, &notice.method));
+        if let Some(thread) = thread {
+            self.deliver(thread, bytes, ThreadEvent::Action(refusal_of(notice)));
+        }
+    }
+
+    fn on_notification(&mut self, notice: &Notice<'_>, bytes: usize) {
+        let Some(thread) = notice.thread_id.as_deref() else { return };
+        let is_current = self.current_thread(notice).is_some();
+        match (&*notice.method, self.threads.get_mut(thread)) {
+            ("thread/closed", None) => self.unfreed = self.unfreed.saturating_sub(1),
+            ("turn/started", Some(mailbox @ Mailbox { turn: Turn::Starting, .. })) => {
+                let Some(turn) = TurnInfo::of(notice) else { return };
+                mailbox.turn = Turn::Running(turn.id);
                 if mailbox.events.is_none() {
                     self.interrupt(thread);
                 }
             }
-            ("turn/completed", Some(mailbox), _) if mailbox.is_turn(turn) => {
-                let outcome = params.turn.map_or_else(|| Err(unreadable_status()), |turn| turn.outcome());
-                if outcome.is_ok() && mailbox.events.is_some() {
-                    mailbox.completed.cancel();
+            ("turn/completed", Some(mailbox)) => {
+                let turn = TurnInfo::of(notice);
+                if mailbox.is_turn(turn.as_ref().map(|turn| &*turn.id)) {
+                    let outcome = turn.map_or_else(|| Err(unreadable_status()), TurnInfo::outcome);
+                    if outcome.is_ok() && mailbox.events.is_some() {
+                        mailbox.completed.cancel();
+                    }
+                    self.deliver(thread, 0, ThreadEvent::TurnEnded(outcome));
+                    self.end_turn(thread);
                 }
-                self.deliver(thread, 0, ThreadEvent::TurnEnded(outcome));
-                self.end_turn(thread);
             }
             _ if is_current => {
-                if let Some(event) = event_of(method, &params, raw) {
-                    self.deliver(thread, raw.get().len(), event);
+                if let Some(event) = event_of(notice) {
+                    self.deliver(thread, bytes, event);
                 }
             }
             _ => {}

@@ -1,84 +1,168 @@
 //! One Harness message as log entries. Blocks and sources are open sets, so whatever is unknown is skipped.
 
-use serde::Deserialize;
-use serde_json::Value;
+use std::{borrow::Cow, fmt};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
+};
+use serde_json::{Value, value::RawValue};
 
 use super::Failure;
 use crate::{
     catalog::{Mapping, Skill, SkillCatalog, ToolIdentity},
     content::{Content, Image, Output, ToolCall, ToolResult},
     history::{Block, Entry, Log, Message},
-    protocol::raw,
 };
 
-pub(super) fn append(mut message: Value, mapping: &Mapping, log: &mut Log) -> Result<(), Failure> {
-    let role = string(&mut message, "role")?;
-    if role == "tool" {
-        let result = result(message, mapping, log)?;
-        log.push(result);
-        return Ok(());
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", expecting = "a message")]
+pub(super) struct HarnessMessage<'a> {
+    #[serde(borrow)]
+    role: Cow<'a, str>,
+    content: Vec<HarnessBlock>,
+    source: Option<Source>,
+    #[serde(default)]
+    tool_call_id: Value,
+    is_error: Option<bool>,
+}
+
+/// The fields of every block that we read. Any of them may have any type in a block that we do not.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a block")]
+struct HarnessBlock {
+    #[serde(rename = "type")]
+    kind: Kind,
+    text: Value,
+    id: Value,
+    name: Value,
+    arguments: Value,
+    attachment: Value,
+    offloaded: Value,
+    tool_call_id: Value,
+    is_error: Value,
+    content: Value,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+enum Kind {
+    Text,
+    Image,
+    ToolCall,
+    ToolResult,
+    /// Reasoning too: it is never sent to the model, and our own lines about Codex's actions are among it.
+    #[default]
+    #[serde(other)]
+    Skipped,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Source {
+    kind: Value,
+    entries: Option<Box<RawValue>>,
+    replay_state: Envelope,
+}
+
+/// `replayState`. Anything but an object holds no state, which is no error: the message is rebuilt from its blocks.
+#[derive(Default)]
+struct Envelope(Option<Box<RawValue>>);
+
+impl<'de> Deserialize<'de> for Envelope {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(None))
+    }
+}
+
+macro_rules! holds_no_state {
+    ($($visit:ident($($scalar:ty)?)),+) => {$(
+        fn $visit<E>(self $(, _: $scalar)?) -> Result<Self, E> {
+            Ok(self)
+        }
+    )+};
+}
+
+impl<'de> Visitor<'de> for Envelope {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
     }
 
-    let (blocks, mut source) = (blocks(&mut message)?, take(&mut message, "source"));
-    match &*role {
-        "assistant" => {
-            let blocks = blocks.into_iter().filter_map(|block| assistant_block(block, mapping).transpose());
-            let replay = source.pointer("/replayState/response").map(|state| raw(state).into());
-            log.push(Message::new(blocks.collect::<Result<_, _>>()?, replay));
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
+        #[derive(Deserialize)]
+        struct Fields {
+            response: Option<Box<RawValue>>,
         }
-        // A tool update is a developer message with no text. The request's tool list already says what it does.
-        "system" | "developer" => log.extend(Some(text(blocks)?).filter(|text| !text.is_empty()).map(Entry::System)),
-        "user" if source["kind"] == "skill-catalog" => {
-            let entries = Vec::<Skill>::deserialize(take(&mut source, "entries"));
-            let entries =
-                entries.map_err(|_| Failure::invalid("a skill catalog needs `entries`, each with a `name`"))?;
-            log.push(SkillCatalog::with_text(entries, text(blocks)?));
-        }
-        "user" => {
-            // Before Harness 0.2, a result is a block of a user message.
-            let (results, rest): (Vec<_>, _) = blocks.into_iter().partition(|block| block["type"] == "tool-result");
-            for block in results {
-                let result = result(block, mapping, log)?;
-                log.push(result);
+        Fields::deserialize(MapAccessDeserializer::new(map)).map(|fields| Self(fields.response))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self, A::Error> {
+        IgnoredAny.visit_seq(items).map(|_| self)
+    }
+
+    holds_no_state!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+}
+
+impl HarnessMessage<'_> {
+    pub(super) fn append_to(self, log: &mut Log, mapping: &Mapping) -> Result<(), Failure> {
+        let (mut blocks, source) = (self.content, self.source.unwrap_or_default());
+        match &*self.role {
+            "assistant" => {
+                let mut kept = Vec::with_capacity(blocks.len());
+                for block in blocks {
+                    kept.extend(assistant_block(block, mapping)?);
+                }
+                log.push(Message::new(kept, source.replay_state.0.map(Into::into)));
             }
-            log.extend(Some(content(rest)?).filter(|content| !content.is_empty()).map(Entry::User));
+            "tool" => log.push(result(self.tool_call_id, self.is_error == Some(true), blocks, mapping, log)?),
+            // A tool update is a developer message with no text. The request's tool list already says what it does.
+            "system" | "developer" => {
+                log.extend(Some(text(blocks)?).filter(|text| !text.is_empty()).map(Entry::System))
+            }
+            "user" if source.kind == "skill-catalog" => {
+                let entries =
+                    serde_json::from_str::<Vec<Skill>>(source.entries.as_deref().unwrap_or(RawValue::NULL).get());
+                let entries =
+                    entries.map_err(|_| Failure::invalid("a skill catalog needs `entries`, each with a `name`"))?;
+                log.push(SkillCatalog::with_text(entries, text(blocks)?));
+            }
+            "user" => {
+                // Before Harness 0.2, a result is a block of a user message.
+                for block in blocks.extract_if(.., |block| block.kind == Kind::ToolResult) {
+                    let inner = Vec::deserialize(block.content)
+                        .map_err(|_| Failure::invalid("`content` must be a list of blocks"))?;
+                    log.push(result(block.tool_call_id, block.is_error == true, inner, mapping, log)?);
+                }
+                log.extend(Some(content(blocks)?).filter(|content| !content.is_empty()).map(Entry::User));
+            }
+            _ => return Err(Failure::invalid("its `role` must be system, developer, user, assistant or tool")),
         }
-        _ => return Err(Failure::invalid("its `role` must be system, developer, user, assistant or tool")),
-    }
-    Ok(())
-}
-
-fn take(object: &mut Value, field: &str) -> Value {
-    object.get_mut(field).map(Value::take).unwrap_or_default()
-}
-
-fn string(object: &mut Value, field: &str) -> Result<String, Failure> {
-    match take(object, field) {
-        Value::String(text) => Ok(text),
-        _ => Err(Failure::invalid(format!("`{field}` must be a string"))),
+        Ok(())
     }
 }
 
-fn blocks(object: &mut Value) -> Result<Vec<Value>, Failure> {
-    match take(object, "content") {
-        Value::Array(blocks) => Ok(blocks),
-        _ => Err(Failure::invalid("`content` must be a list of blocks")),
+fn string(value: Value, field: &str) -> Result<String, Failure> {
+    if let Value::String(text) = value {
+        Ok(text)
+    } else {
+        Err(Failure::invalid(format!("`{field}` must be a string")))
     }
 }
 
-/// Reasoning is left out: it is never sent to the model, and our own lines about Codex's actions are among it.
-fn assistant_block(mut block: Value, mapping: &Mapping) -> Result<Option<Block>, Failure> {
-    Ok(match block["type"].as_str() {
-        Some("text") => Some(Block::Text(string(&mut block, "text")?)),
-        Some("tool-call") => {
-            let arguments = match take(&mut block, "arguments") {
+fn assistant_block(block: HarnessBlock, mapping: &Mapping) -> Result<Option<Block>, Failure> {
+    Ok(match block.kind {
+        Kind::Text => Some(Block::Text(string(block.text, "text")?)),
+        Kind::ToolCall => {
+            let arguments = match block.arguments {
                 Value::String(text) => text,
                 Value::Null => String::new(),
                 parsed => parsed.to_string(),
             };
             Some(Block::Call(ToolCall::new(
-                string(&mut block, "id")?,
-                mapping.identify(&string(&mut block, "name")?),
+                string(block.id, "id")?,
+                mapping.identify(&string(block.name, "name")?),
                 arguments,
             )))
         }
@@ -86,28 +170,28 @@ fn assistant_block(mut block: Value, mapping: &Mapping) -> Result<Option<Block>,
     })
 }
 
-fn text(blocks: Vec<Value>) -> Result<String, Failure> {
+fn text(blocks: Vec<HarnessBlock>) -> Result<String, Failure> {
     Ok(Output::from(content(blocks)?).text())
 }
 
-fn content(blocks: Vec<Value>) -> Result<Vec<Content>, Failure> {
-    let piece = |mut block: Value| match block["type"].as_str() {
-        Some("text") => Some(string(&mut block, "text").map(Content::Text)),
-        Some("image") => Some(image(&block)),
-        _ => None,
-    };
-    blocks.into_iter().filter_map(piece).collect()
+fn content(blocks: Vec<HarnessBlock>) -> Result<Vec<Content>, Failure> {
+    // Not collected in place: the log would keep the blocks' much larger allocation.
+    let mut content = Vec::with_capacity(blocks.len());
+    for block in blocks {
+        match block.kind {
+            Kind::Text => content.push(Content::Text(string(block.text, "text")?)),
+            Kind::Image => content.push(image(&block.attachment, block.offloaded == true)?),
+            _ => {}
+        }
+    }
+    Ok(content)
 }
 
 /// A reference becomes a stored image whose id is the reference's JSON, so that it can be handed back as it came.
-fn image(block: &Value) -> Result<Content, Failure> {
-    let attachment = &block["attachment"];
-    if block["offloaded"] == true {
-        return Ok(format!(
-            "[An image was removed here to save space: {}]",
-            attachment.get("name").unwrap_or(&"unnamed".into())
-        )
-        .into());
+fn image(attachment: &Value, offloaded: bool) -> Result<Content, Failure> {
+    if offloaded {
+        let name = attachment["name"].as_str().unwrap_or("unnamed");
+        return Ok(format!("[An image was removed here to save space: {name:?}]").into());
     }
     match attachment["data"].as_str() {
         Some(data) => Image::from_base64(data)
@@ -118,12 +202,16 @@ fn image(block: &Value) -> Result<Content, Failure> {
     }
 }
 
-fn result(mut holder: Value, mapping: &Mapping, log: &Log) -> Result<ToolResult, Failure> {
-    let id = string(&mut holder, "toolCallId")?;
-    let mut output = Output::from(content(blocks(&mut holder)?)?);
-    output.failed = holder["isError"] == true;
+fn result(
+    id: Value,
+    failed: bool,
+    blocks: Vec<HarnessBlock>,
+    mapping: &Mapping,
+    log: &Log,
+) -> Result<ToolResult, Failure> {
+    let id = string(id, "toolCallId")?;
     let tool = tool_of(&id, log).unwrap_or_else(|| mapping.identify("unknown_tool"));
-    Ok(ToolResult::new(id, tool, output))
+    Ok(ToolResult::new(id, tool, Output { failed, ..content(blocks)?.into() }))
 }
 
 /// A Harness result names only its call. Results come in the calls' order, which tells apart two calls with one id.

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
-use super::{Failure, messages};
+use super::{Failure, messages::HarnessMessage};
 use crate::{
     catalog::{Inventory, ToolSpec},
     history::{Entry, Log},
@@ -17,7 +17,8 @@ use crate::{
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "a Harness request")]
 pub struct Generate<'a> {
-    messages: Vec<Value>,
+    #[serde(borrow)]
+    messages: Vec<HarnessMessage<'a>>,
     model: Option<String>,
     reasoning_effort: Option<String>,
     system: Option<String>,
@@ -30,21 +31,13 @@ pub struct Generate<'a> {
 }
 
 impl<'a> Generate<'a> {
-    /// Parses a request. `maxTokens` is accepted and has no effect, since Codex has no such setting.
+    /// Parses a request. Deserialising one does the same, with serde's own errors.
     ///
     /// # Errors
     ///
-    /// If the JSON is not a request, or sets `temperature` or `stop`, which Codex cannot honour.
+    /// If the JSON is not a request. The error names the field, and does not quote it.
     pub fn parse(json: &'a str) -> Result<Self, Failure> {
-        let request: Self = read(json, "the request")?;
-        let options =
-            [("temperature", request.temperature.is_some()), ("stop", request.stop.iter().flatten().next().is_some())];
-        match options.into_iter().find(|(_, is_set)| *is_set) {
-            Some((option, _)) => {
-                Err(Failure::invalid(format!("Codex has no `{option}` setting; remove it from the request")))
-            }
-            None => Ok(request),
-        }
+        read(json, "the request")
     }
 
     /// The session whose conversation this request continues. A title or a compaction continues none.
@@ -77,12 +70,18 @@ pub struct Session {
 impl Session {
     /// The step for `generate`, whose messages follow the first `keep` of those that this session holds.
     ///
-    /// Harness checks arguments and runs approvals itself, so its tools are all direct and allowed.
+    /// Harness checks arguments and runs approvals itself, so its tools are all direct and allowed. `maxTokens` is
+    /// accepted and has no effect, since Codex has no such setting.
     ///
     /// # Errors
     ///
-    /// If the session holds fewer than `keep` messages (the code is `PREFIX_LOST`), or a message or a tool is malformed.
+    /// If the session holds fewer than `keep` messages (the code is `PREFIX_LOST`), if a message or a tool is malformed,
+    /// or if the request sets `temperature` or `stop`, which Codex cannot honour.
     pub fn request(&mut self, generate: Generate<'_>, keep: usize) -> Result<Request, Failure> {
+        let has_stop = generate.stop.as_ref().is_some_and(|stop| !stop.is_empty());
+        if let Some(option) = generate.temperature.map(|_| "temperature").or(has_stop.then_some("stop")) {
+            return Err(Failure::invalid(format!("Codex has no `{option}` setting; remove it from the request")));
+        }
         if keep > self.ends.len() {
             return Err(Failure::new(
                 "PREFIX_LOST",
@@ -103,7 +102,7 @@ impl Session {
             let number = self.ends.len();
             let located =
                 |failure: Failure| Failure::new(failure.code, format!("message {number}: {}", failure.message));
-            messages::append(message, self.tools.mapping(), &mut self.log).map_err(located)?;
+            message.append_to(&mut self.log, self.tools.mapping()).map_err(located)?;
             self.ends.push(self.log.len() - head);
         }
 

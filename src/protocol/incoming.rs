@@ -45,23 +45,49 @@ pub enum Incoming<'a> {
     /// An `item/tool/call` request. Codex waits for its reply.
     ToolCall(RequestId, ToolCallRequest<'a>),
     /// Any other request. Codex waits for its reply.
-    Request {
-        /// The id to reply to.
-        id: RequestId,
-        /// Such as `item/commandExecution/requestApproval`.
-        method: Cow<'a, str>,
-        /// Undecoded.
-        params: &'a RawValue,
-    },
+    Request(RequestId, Notice<'a>),
     /// A piece of streamed text.
     Delta(DeltaKind, Delta<'a>),
     /// Any other notification.
-    Notification {
-        /// Such as `turn/completed`.
-        method: Cow<'a, str>,
-        /// Undecoded.
-        params: &'a RawValue,
-    },
+    Notification(Notice<'a>),
+}
+
+/// A request or a notification, of which only the address has been read. Most are of no interest, and some are large.
+#[non_exhaustive]
+pub struct Notice<'a> {
+    /// Such as `turn/completed`.
+    pub method: Cow<'a, str>,
+    /// The thread that it is about.
+    pub thread_id: Option<Cow<'a, str>>,
+    /// The turn that it is about.
+    pub turn_id: Option<Cow<'a, str>>,
+    line: &'a str,
+}
+
+impl<'a> Notice<'a> {
+    /// Reads the parameters.
+    ///
+    /// # Errors
+    ///
+    /// If they are not a `T`.
+    pub fn params<T: Deserialize<'a>>(&self) -> Result<T, DecodeError> {
+        #[derive(Deserialize)]
+        struct Line<T> {
+            params: T,
+        }
+        serde_json::from_str(self.line)
+            .map(|Line { params }| params)
+            .map_err(|error| DecodeError::new(self.line, &error))
+    }
+}
+
+impl fmt::Debug for Notice<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Notice")
+            .field("method", &self.method)
+            .field("thread_id", &self.thread_id)
+            .finish_non_exhaustive()
+    }
 }
 
 /// What a [`Delta`] is a piece of.
@@ -183,7 +209,7 @@ impl<'a> Incoming<'a> {
     /// If the line is not JSON, is not a JSON-RPC message, or is a tool call or a delta that lacks a field.
     pub fn decode(line: &'a str) -> Result<Self, DecodeError> {
         let mut json = serde_json::Deserializer::from_str(line);
-        let decoded = json.deserialize_map(Envelope).and_then(|message| json.end().map(|()| message));
+        let decoded = json.deserialize_map(Envelope(line)).and_then(|message| json.end().map(|()| message));
         decoded.map_err(|error| DecodeError::new(line, &error))
     }
 }
@@ -195,7 +221,16 @@ struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
 enum Params<'a> {
     ToolCall(ToolCallRequest<'a>),
     Delta(DeltaKind, Delta<'a>),
-    Other(&'a RawValue),
+    Other(Option<Address<'a>>),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Address<'a> {
+    #[serde(borrow)]
+    thread_id: Option<Borrowed<'a>>,
+    #[serde(borrow)]
+    turn_id: Option<Borrowed<'a>>,
 }
 
 /// Reads `params` as the type that this method gives it.
@@ -216,9 +251,10 @@ impl<'de> DeserializeSeed<'de> for ParamsOf<'_> {
     }
 }
 
-struct Envelope;
+/// Reads this line.
+struct Envelope<'a>(&'a str);
 
-impl<'de> Visitor<'de> for Envelope {
+impl<'de> Visitor<'de> for Envelope<'de> {
     type Value = Incoming<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -262,11 +298,15 @@ impl<'de> Visitor<'de> for Envelope {
             Some(params) => params,
             None => ParamsOf(&method).deserialize(early).map_err(de::Error::custom)?,
         };
+        let notice = |address: Option<Address<'de>>| {
+            let Address { thread_id, turn_id } = address.unwrap_or_default();
+            Notice { method, thread_id: thread_id.map(|id| id.0), turn_id: turn_id.map(|id| id.0), line: self.0 }
+        };
         match (id, params) {
             (Some(id), Params::ToolCall(call)) => Ok(Incoming::ToolCall(id, call)),
-            (Some(id), Params::Other(params)) => Ok(Incoming::Request { id, method, params }),
+            (Some(id), Params::Other(address)) => Ok(Incoming::Request(id, notice(address))),
             (None, Params::Delta(kind, delta)) => Ok(Incoming::Delta(kind, delta)),
-            (None, Params::Other(params)) => Ok(Incoming::Notification { method, params }),
+            (None, Params::Other(address)) => Ok(Incoming::Notification(notice(address))),
             (None, Params::ToolCall(_)) => Err(de::Error::missing_field("id")),
             (Some(_), Params::Delta(..)) => Err(de::Error::custom("a delta is not a request")),
         }

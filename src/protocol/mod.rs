@@ -7,7 +7,7 @@ mod incoming;
 mod outgoing;
 mod strict;
 
-pub use incoming::{DecodeError, Delta, DeltaKind, Incoming, RequestId, RpcError, ToolCallRequest};
+pub use incoming::{DecodeError, Delta, DeltaKind, Incoming, Notice, RequestId, RpcError, ToolCallRequest};
 pub(crate) use outgoing::{error_line, raw, result_line, to_line};
 pub(crate) use strict::Strict;
 

@@ -38,17 +38,22 @@ impl Plans {
             (plan.abilities, &plan.selection, &plan.tools) == (abilities, selection, tools) && same_skills(plan)
         };
         let latest = lock(&self.0).clone();
-        if let Some(plan) = previous.into_iter().chain(&latest).find(fits) {
-            return Ok(Arc::clone(plan));
-        }
-
-        let catalog = Catalog::plan(tools, log.skills(), selection, abilities)?;
-        for tool in catalog.tools().iter().filter(|tool| tool.falls_short()) {
-            tracing::warn!(tool = tool.spec().name(), notes = ?tool.notes(), "the plan cannot give a tool what it asks for");
-        }
+        let catalog = match previous.into_iter().chain(&latest).find(fits) {
+            Some(plan) => plan.catalog.clone(),
+            None => plan_anew(request, abilities)?,
+        };
+        // Kept with this request's own inputs, which the session's next step can compare by address.
         let (tools, selection, skills) = (tools.clone(), selection.clone(), log.skill_catalog().cloned());
         let plan = Arc::new(Plan { tools, skills, selection, abilities, catalog });
         *lock(&self.0) = Some(Arc::clone(&plan));
         Ok(plan)
     }
+}
+
+fn plan_anew(request: &Request, abilities: Abilities) -> Result<Catalog, Error> {
+    let catalog = Catalog::plan(&request.tools, request.log.skills(), &request.selection, abilities)?;
+    for tool in catalog.tools().iter().filter(|tool| tool.falls_short()) {
+        tracing::warn!(tool = tool.spec().name(), notes = ?tool.notes(), "the plan cannot give a tool what it asks for");
+    }
+    Ok(catalog)
 }

@@ -62,12 +62,13 @@ async fn the_three_dialects_send_the_model_the_same_conversation() {
     let flat = json!({ "role": "tool", "toolCallId": "c", "isError": true, "content": text("Bad.") });
     let nested = json!({ "role": "user", "content": [{ "type": "tool-result", "toolCallId": "c", "isError": true, "content": text("Bad.") }] });
     let system = json!({ "role": "system", "content": text("Be brief.") });
+    let damaged = json!({ "role": "assistant", "content": [], "source": { "replayState": ["damaged"] } });
     let update = json!({ "role": "developer", "content": [{ "type": "tool-addition", "toolName": "late" }] });
 
     let mut oldest = request("0.1.0", [user("Go."), call.clone(), nested.clone()]);
     (oldest["system"], oldest["maxTokens"]) = (json!("Be brief."), json!(64));
     let middle = request("0.1.5", [system.clone(), user("Go."), call.clone(), nested]);
-    let mut newest = request("0.2", [system, user("Go."), call, flat, update]);
+    let mut newest = request("0.2", [system, user("Go."), call, flat, update, damaged]);
     newest["tools"][0]["deferLoading"] = json!(true);
 
     let mut seen = Vec::new();

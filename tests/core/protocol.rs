@@ -13,10 +13,10 @@ fn each_kind_of_line_is_told_apart_whatever_the_order_of_its_keys() {
         decode(r#"{"error":{"code":-1,"message":"no","data":1},"id":"a"}"#),
         Incoming::Response { result: Err(_), .. }
     ));
-    assert!(matches!(decode(r#"{"id":0,"method":"new/request"}"#), Incoming::Request { .. }));
+    assert!(matches!(decode(r#"{"id":0,"method":"new/request"}"#), Incoming::Request(..)));
     assert!(matches!(
-        decode(r#"{"jsonrpc":"2.0","method":"new/thing","params":[1],"emittedAtMs":1}"#),
-        Incoming::Notification { .. }
+        decode(r#"{"jsonrpc":"2.0","method":"new/thing","params":{"new":[1]},"emittedAtMs":1}"#),
+        Incoming::Notification(_)
     ));
 
     let delta =

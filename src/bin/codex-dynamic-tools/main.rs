@@ -60,13 +60,8 @@ async fn run(command: Command) -> Result {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    let result =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
-            let result = runtime.block_on(run(command));
-            // A read of stdin cannot be cancelled, and must not keep the process alive.
-            runtime.shutdown_background();
-            result
-        });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command)));
     match result {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads our output has seen enough, as with `| head`.

@@ -69,7 +69,9 @@ class Serve {
 
   /** @param {object} message */
   send(message) {
-    this.#child.stdin.write(`${JSON.stringify(message)}\n`)
+    // Two writes, since joining them would copy a whole history once more.
+    this.#child.stdin.write(JSON.stringify(message))
+    this.#child.stdin.write('\n')
   }
 
   /** @param {object} message @returns {{ id: number, lines: AsyncIterable<Line[]> }} */

@@ -20,8 +20,8 @@ pub async fn run(config: Config) -> Result {
 
     let mut server = server::Server::new(provider.clone(), output, max_sessions);
     let serving = async {
-        let mut input = stdio::Input::default();
-        while let Some(line) = input.next().await {
+        let mut input = stdio::input();
+        while let Some(line) = input.recv().await {
             server.handle(line).await;
         }
     };

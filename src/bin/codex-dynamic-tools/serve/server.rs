@@ -13,12 +13,11 @@ use tokio::task::JoinHandle;
 use super::{images::Images, models, stdio::Output};
 
 #[derive(Deserialize)]
-struct Message<'a> {
+struct Message<P> {
     #[serde(default)]
     id: Value,
     method: String,
-    #[serde(borrow)]
-    params: Option<&'a RawValue>,
+    params: Option<P>,
     /// The earlier request whose first messages this one's follow.
     base: Option<Base>,
     /// Whether the host answers `image` requests.
@@ -67,7 +66,13 @@ impl Server {
             Ok(line) => line,
             Err(cause) => return self.reply(Value::Null, async { Err(Failure::invalid(cause)) }),
         };
-        let message: Message<'_> = match serde_json::from_str(&line) {
+        // A whole history may be in the line, so it is first read in one pass as what it nearly always is.
+        if let Ok(mut message) = serde_json::from_str::<Message<Generate<'_>>>(&line)
+            && let Some(generate) = message.params.take().filter(|_| message.method == "generate")
+        {
+            return self.generate(&message, Ok(generate));
+        }
+        let message: Message<&RawValue> = match serde_json::from_str(&line) {
             Ok(message) => message,
             Err(error) => return self.refuse_line(&line, &error),
         };
@@ -77,10 +82,10 @@ impl Server {
         }
     }
 
-    async fn dispatch(&mut self, message: Message<'_>) -> Result<(), Failure> {
+    async fn dispatch(&mut self, message: Message<&RawValue>) -> Result<(), Failure> {
         let provider = self.provider.clone();
         match &*message.method {
-            "generate" => self.generate(&message)?,
+            "generate" => self.generate(&message, Generate::parse(message.params.map_or("null", RawValue::get))),
             "cancel" => {
                 if let Some(running) = self.running.remove(&params::<Value>(&message)?["id"].to_string()) {
                     cancel(running, &self.output).await;
@@ -102,20 +107,20 @@ impl Server {
         Ok(())
     }
 
-    fn generate(&mut self, message: &Message<'_>) -> Result<(), Failure> {
+    fn generate<P>(&mut self, message: &Message<P>, params: Result<Generate<'_>, Failure>) {
         self.running.retain(|_, (_, task)| !task.is_finished());
         let (id, key) = (message.id.clone(), message.id.to_string());
         if id.is_null() || self.running.contains_key(&key) {
             // Not a `finish` chunk, which would end the stream that has this id.
-            return Err(Failure::invalid("`generate` needs an `id` that no running request has"));
+            return self
+                .reply(id, async { Err(Failure::invalid("`generate` needs an `id` that no running request has")) });
         }
-        let step = self.request(message).map(|request| self.provider.step(request));
+        let step =
+            params.and_then(|generate| self.request(message, generate)).map(|request| self.provider.step(request));
         self.running.insert(key, (id.clone(), tokio::spawn(stream(step, id, self.output.clone()))));
-        Ok(())
     }
 
-    fn request(&mut self, message: &Message<'_>) -> Result<Request, Failure> {
-        let generate = Generate::parse(message.params.map_or("null", RawValue::get))?;
+    fn request<P>(&mut self, message: &Message<P>, generate: Generate<'_>) -> Result<Request, Failure> {
         let name = generate.session().map(str::to_owned);
         let held = name.as_ref().and_then(|name| self.sessions.remove(name));
         // Without a base the session is still of use: its tools need not be read again.
@@ -165,12 +170,12 @@ impl Server {
     }
 }
 
-fn params<T: DeserializeOwned>(message: &Message<'_>) -> Result<T, Failure> {
+fn params<T: DeserializeOwned>(message: &Message<&RawValue>) -> Result<T, Failure> {
     let params = serde_json::from_str(message.params.map_or("null", RawValue::get));
     params.map_err(|_| Failure::invalid(format!("the params of `{}` have the wrong shape", message.method)))
 }
 
-fn text(message: &Message<'_>, field: &str) -> Result<String, Failure> {
+fn text(message: &Message<&RawValue>, field: &str) -> Result<String, Failure> {
     let value = params::<Value>(message)?[field].as_str().map(str::to_owned);
     value.ok_or_else(|| Failure::invalid(format!("`{}` needs a string `{field}` in its params", message.method)))
 }

@@ -1,45 +1,41 @@
-//! Lines in from the host, and lines out to it.
+//! Lines in from the host, and lines out to it. Each direction has a thread of its own, so that a long line costs the
+//! runtime one wake-up and not one for every piece.
 
-use std::time::Duration;
+use std::{
+    io::{self, BufRead, BufReader, Read, Write},
+    thread,
+    time::Duration,
+};
 
 use codex_dynamic_tools::limits::LINE_BYTES;
 use serde_json::Value;
-use tokio::{
-    io::{self, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Stdin},
-    sync::mpsc,
-    task::JoinHandle,
-};
+use tokio::sync::{mpsc, oneshot};
 
 const BUFFER: usize = 256 * 1024;
 /// A host that reads slowly holds the steps back beyond this many lines.
 const BACKLOG: usize = 1024;
 
-pub struct Input(BufReader<Stdin>);
-
-impl Default for Input {
-    fn default() -> Self {
-        Self(BufReader::with_capacity(BUFFER, io::stdin()))
-    }
+/// Each line of stdin, or why it cannot be read.
+pub fn input() -> mpsc::Receiver<Result<String, String>> {
+    let (sender, lines) = mpsc::channel(1);
+    thread::spawn(move || {
+        let mut stdin = BufReader::with_capacity(BUFFER, io::stdin());
+        while next_line(&mut stdin).is_some_and(|line| sender.blocking_send(line).is_ok()) {}
+    });
+    lines
 }
 
-impl Input {
-    /// The next line, or why it cannot be read. `None` at the end.
-    pub async fn next(&mut self) -> Option<Result<String, String>> {
-        let mut line = self.up_to(LINE_BYTES + 1).await?;
-        if line.len() > LINE_BYTES {
-            while !line.ends_with(b"\n") {
-                line = self.up_to(BUFFER).await?;
-            }
-            return Some(Err(format!("the line is longer than {LINE_BYTES} bytes")));
+fn next_line(stdin: &mut impl BufRead) -> Option<Result<String, String>> {
+    let mut line = Vec::new();
+    stdin.take(LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).ok().filter(|&read| read > 0)?;
+    if line.len() > LINE_BYTES {
+        if !line.ends_with(b"\n") {
+            stdin.skip_until(b'\n').ok()?;
         }
-        mend_surrogates(&mut line);
-        Some(String::from_utf8(line).map_err(|_| "the line is not UTF-8".to_owned()))
+        return Some(Err(format!("the line is longer than {LINE_BYTES} bytes")));
     }
-
-    async fn up_to(&mut self, limit: usize) -> Option<Vec<u8>> {
-        let mut line = Vec::new();
-        (&mut self.0).take(limit as u64).read_until(b'\n', &mut line).await.ok().filter(|&read| read > 0).map(|_| line)
-    }
+    mend_surrogates(&mut line);
+    Some(String::from_utf8(line).map_err(|_| "the line is not UTF-8".to_owned()))
 }
 
 /// A JavaScript string can hold half a surrogate pair, as when a tool's output is cut in the middle of an emoji. JSON can
@@ -73,7 +69,7 @@ impl Output {
     }
 }
 
-pub struct Writer(JoinHandle<io::Result<()>>);
+pub struct Writer(oneshot::Receiver<()>);
 
 impl Writer {
     /// Waits for the last lines, but not for a host that no longer reads them.
@@ -84,13 +80,15 @@ impl Writer {
 
 pub fn output() -> (Output, Writer) {
     let (sender, mut lines) = mpsc::channel::<String>(BACKLOG);
-    let writer = tokio::spawn(async move {
-        let (mut stdout, mut batch) = (io::stdout(), Vec::new());
-        while lines.recv_many(&mut batch, BACKLOG).await > 0 {
-            stdout.write_all(std::mem::take(&mut batch).concat().as_bytes()).await?;
-            stdout.flush().await?;
+    let (done, writer) = oneshot::channel();
+    thread::spawn(move || {
+        let mut batch = Vec::new();
+        while lines.blocking_recv_many(&mut batch, BACKLOG) > 0
+            && io::stdout().write_all(batch.concat().as_bytes()).is_ok()
+        {
+            batch.clear();
         }
-        Ok(())
+        done.send(())
     });
     (Output(sender), Writer(writer))
 }
