@@ -176,13 +176,14 @@ const startAll = (/** @type {string[]} */ flags) =>
 console.log('\n| Work | Existing plugin, Codex 0.147.0 | Ours, Codex 0.177.4 | Ours, Codex 0.147.0 |\n|---|---|---|---|')
 let subjects = await startAll([])
 const entries = ['one', 'two'].map(name => ({ name, description: name }))
+const newCatalog = () => [user('Again.'), user('Skills.', { kind: 'skill-catalog', form: 'catalog', update: true, entries })]
 const steps = ['New session, ms', 'Warm step, ms', 'Tool round trip, ms', 'Step after a catalog change, ms']
 await compare(subjects, steps, 31, subject =>
   inSession(subject, async session => [
     (await session.step([])).wall,
     (await session.step([user('Again.')])).wall,
     await session.roundTrip(),
-    (await session.step([user('Again.'), user('Skills.', { kind: 'skill-catalog', form: 'catalog', update: true, entries })])).wall,
+    (await session.step(newCatalog())).wall,
   ]),
 )
 await Promise.all(subjects.map(subject => subject.stop()))
@@ -204,7 +205,7 @@ const [theirs = NaN, ...mine] = memory
 console.log(`| Memory (PSS) of 8 live sessions, MiB | ${theirs.toFixed(0)} | ${mine.map(size => `${size.toFixed(0)} (${(theirs / size).toFixed(1)}x)`).join(' | ')} |`)
 
 subjects = await startAll(['--wide'])
-await compare(subjects, ['Provider CPU for a rebuild at 5000 messages, ms', 'Provider CPU for a warm step at 5000 messages, ms'], 9, subject =>
+await compare(subjects, ['Provider CPU for a rebuild at 5000 messages, ms', 'Provider CPU for a warm step at 5000 messages, ms', 'Provider CPU for a catalog change at 5000 messages, ms'], 9, subject =>
   inSession(subject, async session => {
     const history = session.history(5000)
     // Lets the garbage collector finish with that.
@@ -212,7 +213,7 @@ await compare(subjects, ['Provider CPU for a rebuild at 5000 messages, ms', 'Pro
     const rebuild = await session.step([...history, user('Go.')])
     const warm = []
     for (const _ of [1, 2, 3]) warm.push((await session.step([user('Again.')])).cpu)
-    return [rebuild.cpu, median(warm)]
+    return [rebuild.cpu, median(warm), (await session.step(newCatalog())).cpu]
   }),
 )
 await Promise.all(subjects.map(subject => subject.stop()))

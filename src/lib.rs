@@ -1,5 +1,26 @@
-//! Lends a host's tools to Codex App Server, across a boundary that the compiler checks.
-// The core's crate-private helpers serve the layers that `runtime` adds.
+//! Lends a host's tools to OpenAI's Codex App Server, across a boundary that the compiler checks.
+//!
+//! A host and Codex both have tools and skills, often under the same names. This crate declares the host's in one
+//! namespace, and its `skill` tool under an alias that is limited to the session's catalog. What comes back is an
+//! [`Unvalidated<Callback>`](gate::Unvalidated). Only the [`gate`] makes a [`HarnessOwned<Call>`](gate::HarnessOwned) of
+//! it, and only that lends a [`CatalogEntry`](gate::CatalogEntry) to a skill loader.
+//!
+//! # Where to start
+//!
+//! | You want to | Use | Feature |
+//! |---|---|---|
+//! | Give Codex some Rust functions | [`tools`] and [`Conversation`] | `runtime`, the default |
+//! | Make Codex a model provider of a host that runs its own tools | [`provider`] and [`history`] | `runtime` |
+//! | Load skill folders, plugins and MCP servers | [`sources`] | `sources` |
+//! | Test on the real Codex without an account | [`testing`] | `testing` |
+//! | Keep your own transport, with no I/O and no tokio | [`catalog`], [`protocol`] and [`gate`] | none |
+//!
+//! The manual is in the package's `docs` folder.
+#![cfg_attr(feature = "runtime", doc = concat!("\n# Example\n\n```no_run\n", include_str!("../examples/minimal.rs"), "```"))]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+// Docs are written for all features, and link across them.
+#![cfg_attr(not(all(feature = "sources", feature = "testing")), allow(rustdoc::broken_intra_doc_links))]
+// Some of the core's private helpers serve only the layers that `runtime` adds.
 #![cfg_attr(not(feature = "runtime"), allow(dead_code, unused_imports))]
 
 pub mod catalog;
@@ -27,3 +48,18 @@ pub mod tools;
 
 #[cfg(feature = "runtime")]
 pub use conversation::Conversation;
+
+/// Compiles and runs the Rust in the README and the manual.
+#[cfg(all(doctest, feature = "sources", feature = "testing"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/provider.md")]
+    mod provider {}
+    #[doc = include_str!("../docs/sources.md")]
+    mod sources {}
+    #[doc = include_str!("../docs/testing.md")]
+    mod testing {}
+    #[doc = include_str!("../docs/tools.md")]
+    mod tools {}
+}

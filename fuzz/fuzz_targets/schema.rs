@@ -12,7 +12,9 @@ fn check(schema: &Value, root: &Value) {
     for (keyword, value) in schema.as_object().expect("Codex reads a boolean schema as a string") {
         match (keyword.as_str(), value) {
             ("properties" | "$defs", Value::Object(members)) => members.values().for_each(|member| check(member, root)),
-            ("anyOf" | "oneOf" | "allOf", Value::Array(branches)) => branches.iter().for_each(|branch| check(branch, root)),
+            ("anyOf" | "oneOf" | "allOf", Value::Array(branches)) => {
+                branches.iter().for_each(|branch| check(branch, root))
+            }
             ("additionalProperties", Value::Bool(_)) | ("description", Value::String(_)) => {}
             ("items" | "additionalProperties", child) => check(child, root),
             ("$ref", Value::String(target)) => assert!(root.pointer(&target[1..]).is_some()),

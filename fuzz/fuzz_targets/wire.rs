@@ -12,7 +12,11 @@ use serde_json::{Value, json};
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     let tools = [("read", json!({})), ("skill", json!({})), ("list", json!({ "type": "array" }))];
-    Catalog::new(&tools.map(|(name, schema)| ToolSpec::new(name, "", schema)).into_iter().collect(), &[Skill::new("review", "")]).unwrap()
+    Catalog::new(
+        &tools.map(|(name, schema)| ToolSpec::new(name, "", schema)).into_iter().collect(),
+        &[Skill::new("review", "")],
+    )
+    .unwrap()
 });
 
 libfuzzer_sys::fuzz_target!(|line: &str| {

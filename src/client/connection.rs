@@ -206,7 +206,7 @@ fn read(stdout: PipeReader, router: &Mutex<Router>) -> Error {
         line.shrink_to(BUFFER);
         // Codex writes its echo a line at a time, and waking for each would be half of our cost for a rebuild.
         if stdout.buffer().is_empty() && lock(router).is_echoing() {
-            thread::sleep(Duration::from_millis(1));
+            thread::sleep(Duration::from_millis(2));
         }
     }
     exited()

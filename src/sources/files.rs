@@ -7,9 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::de::DeserializeOwned;
+use jsonc_parser::ParseOptions;
+use serde_json::{Map, Value};
 
-use crate::{limits, protocol::expectation};
+use crate::limits;
 
 /// Something that was not loaded, or not in full, and why.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -56,11 +57,15 @@ pub(super) fn read_start(file: impl Read, limit: usize) -> io::Result<(Result<St
     Ok((if malformed { Err(text.into()) } else { Ok(text.into()) }, bytes.len() <= limit))
 }
 
-pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Problem> {
+/// A JSON object. Comments and trailing commas are allowed, as they are in the editors that write these files.
+pub(super) fn read_json(path: &Path) -> Result<Map<String, Value>, Problem> {
     let text = File::open(path).and_then(read_text).map_err(|error| Problem::at(path, error))?;
-    serde_json::from_str(&text).map_err(|error| {
-        Problem::at(path, format_args!("it is not valid JSON of the right shape: {}", expectation(&error)))
-    })
+    let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
+    match jsonc_parser::parse_to_serde_value(&text, &options) {
+        Ok(Value::Object(members)) => Ok(members),
+        Ok(_) => Err(Problem::at(path, "it must hold a JSON object")),
+        Err(error) => Err(Problem::at(path, format_args!("it is not valid JSON: {error}"))),
+    }
 }
 
 /// `path` with every link resolved, if that is inside `folder`, which must itself be resolved.

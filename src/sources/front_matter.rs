@@ -33,7 +33,8 @@ pub(super) fn parse(yaml: &str) -> Result<FrontMatter, yaml_serde::Error> {
 /// People write `description: Use when: …` and `argument-hint: [file] <line>`, which are not YAML until they are quoted.
 fn quote_prose(yaml: &str) -> String {
     let (mut quoted, mut block_indent) = (String::new(), None);
-    for line in yaml.lines() {
+    // Text pasted from a web page has no-break spaces, which YAML does not take for spaces.
+    for line in yaml.replace('\u{a0}', " ").lines() {
         let indent = line.len() - line.trim_start().len();
         // The lines of a `|` or `>` block are text already.
         block_indent = block_indent.filter(|&block| indent > block || line.trim().is_empty());

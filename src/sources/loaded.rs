@@ -59,6 +59,8 @@ struct Running {
     config: ServerConfig,
     server: Arc<Server>,
     tools: Vec<BoundTool>,
+    /// Names in the settings that the server does not list.
+    unknown_names: Vec<Problem>,
 }
 
 impl Sources {
@@ -131,7 +133,7 @@ impl Sources {
 
     /// What was not loaded, or not in full, each with its cause.
     pub fn problems(&self) -> impl Iterator<Item = &Problem> {
-        self.problems.iter().chain(&self.clashes)
+        self.problems.iter().chain(self.servers.iter().flat_map(|running| &running.unknown_names)).chain(&self.clashes)
     }
 
     /// Stops every server, and waits for those whose tools are in no toolbox any more.
@@ -164,8 +166,16 @@ async fn list(
             Some(server) => server,
             None => Server::start(&config).await?,
         };
-        let tools = mcp_tools::bind(&server.tools().await?, &config, &server);
-        Ok(Running { config, server, tools })
+        let listed = server.tools().await?;
+        let unknown = config.named_tools().filter(|&name| listed.iter().all(|tool| tool.name != *name));
+        let problem = |name| {
+            Problem::new(
+                Source::Server(config.name.clone()),
+                format_args!("its settings name the tool {name:?}, which it does not have"),
+            )
+        };
+        let (unknown_names, tools) = (unknown.map(problem).collect(), mcp_tools::bind(&listed, &config, &server));
+        Ok(Running { config, server, tools, unknown_names })
     };
     let late = |_| Err(format!("it did not list its tools within {timeout:?}; `startup_timeout_sec` gives it longer"));
     (name, tokio::time::timeout(timeout, listing).await.unwrap_or_else(late))

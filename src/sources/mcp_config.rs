@@ -98,13 +98,20 @@ impl<'de> Deserialize<'de> for Text {
 }
 
 fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    Duration::try_from_secs_f64(f64::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+    let seconds =
+        Text::deserialize(deserializer)?.0.trim().parse().ok().and_then(|n| Duration::try_from_secs_f64(n).ok());
+    seconds.map(Some).ok_or_else(|| de::Error::custom("expected a number of seconds"))
 }
 
 impl ServerConfig {
     pub(super) fn offers(&self, tool: &str) -> bool {
         let names = |list: &Vec<String>| list.iter().any(|name| name == tool);
         self.enabled_tools.as_ref().is_none_or(names) && !names(&self.disabled_tools)
+    }
+
+    /// The tools that these settings name. A misspelt one would leave a tool on that was meant to be off.
+    pub(super) fn named_tools(&self) -> impl Iterator<Item = &String> {
+        self.enabled_tools.iter().flatten().chain(&self.disabled_tools).chain(self.tools.keys())
     }
 
     pub(super) fn approval_mode(&self, tool: &str) -> ApprovalMode {

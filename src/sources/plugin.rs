@@ -74,8 +74,7 @@ pub(super) fn read(folder: &Path, problems: &mut Vec<Problem>) -> Result<Plugin,
 }
 
 fn manifest(folder: &Path) -> Result<(PathBuf, Map<String, Value>), Problem> {
-    let read =
-        |file: PathBuf| read_json::<Map<String, Value>>(&confined(&file, folder)?).map(|manifest| (file, manifest));
+    let read = |file: PathBuf| read_json(&confined(&file, folder)?).map(|manifest| (file, manifest));
     let is_portable = |manifest: &Map<String, Value>| {
         manifest.get("$schema").and_then(Value::as_str).is_some_and(|url| url.contains("agent-plugins.org"))
     };

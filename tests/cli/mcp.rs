@@ -172,7 +172,7 @@ async fn streamable_http_carries_headers_and_no_error_shows_an_address() {
 #[tokio::test]
 async fn each_broken_server_is_named_with_its_cause_and_the_rest_start() {
     let (sources, toolbox) = load(json!({
-        "good": fixture_server(json!({ "enabled_tools": ["echo"] })),
+        "good": fixture_server(json!({ "enabled_tools": ["echo"], "disabled_tools": ["Exit"], "tool_timeout_sec": "5" })),
         "crashes": { "command": "sh", "args": ["-c", "echo no database >&2"] },
         "empty": {},
         "legacy": { "type": "sse", "url": "http://127.0.0.1:1/sse" },
@@ -186,6 +186,7 @@ async fn each_broken_server_is_named_with_its_cause_and_the_rest_start() {
     for (name, cause) in [
         ("crashes", "no database"),
         ("empty", "either a `command` or a `url`"),
+        ("good", r#"the tool "Exit", which it does not have"#),
         ("legacy", "SSE"),
         ("missing", "was not found"),
         ("slow", "within 300ms"),
@@ -196,7 +197,7 @@ async fn each_broken_server_is_named_with_its_cause_and_the_rest_start() {
             "{name}: {problems:#?}"
         );
     }
-    assert!(problems.len() == 6 && !problems.concat().contains("hunter2"));
+    assert!(problems.len() == 7 && !problems.concat().contains("hunter2"));
 }
 
 #[tokio::test]

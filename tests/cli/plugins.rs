@@ -57,7 +57,7 @@ async fn manifests_are_found_where_codex_looks_and_a_broken_one_sinks_no_other()
     let plugins = [
         ("a", "plugin.json", &*portable),
         ("b", ".claude-plugin/plugin.json", "\u{feff}{\"name\": \" \", \"skills\": [\"./skills/\"]}\r\n"),
-        ("c", ".cursor-plugin/plugin.json", r#"{ "name": "cursor", "skills": null }"#),
+        ("c", ".cursor-plugin/plugin.json", r#"{ /* Edited by hand. */ "name": "cursor", "skills": null, }"#),
         ("d", ".codex-plugin/plugin.json", "{ broken"),
         ("e", "plugin.json", "{}"),
     ];

@@ -32,6 +32,7 @@ async fn a_skill_as_people_save_it_reads_like_a_clean_one() {
         format!("\n{}", clean.replace("---\n", "--- \n")),
         clean.replace("name: review\n", ""),
         clean.replace('"', ""),
+        clean.replace(": ", ":\u{a0}"),
         clean.replace('"', "").replace('\n', "\r\n"),
         clean.replace(
             "\"Use when: asked\"",
