@@ -2,7 +2,7 @@
 
 use codex_dynamic_tools::{
     Conversation,
-    catalog::{Approval, Policy},
+    catalog::Approval,
     testing::{Reply, TestKit},
     tools::{ApprovalRequest, Toolbox, tool},
 };
@@ -27,7 +27,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         format!("Deployed to {target} with the token hunter2.")
     });
     let toolbox = Toolbox::new()
-        .with(deploy.with_policy(Policy::builder().approval(Approval::Ask).build()))
+        .with(deploy.approval(Approval::Ask))
         .with_approver(approver)
         .before(|call| {
             println!("running {}", call.tool().host_name());

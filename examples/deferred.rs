@@ -2,7 +2,7 @@
 
 use codex_dynamic_tools::{
     Conversation,
-    catalog::{Exposure, Policy, Selection},
+    catalog::{Exposure, Selection},
     provider::Event,
     testing::{Reply, TestKit},
     tools::{Toolbox, tool},
@@ -11,11 +11,10 @@ use serde_json::json;
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let deferred = || Policy::builder().exposure(Exposure::DEFERRED);
     let reports = (1..200).map(|n| tool(format!("report_{n}"), "Runs a saved report.", |(): ()| async { "No rows." }));
     let rollback = tool("rollback", "Restores the previous release.", |(): ()| async { "Back on 1.4.2." });
-    let toolbox = Toolbox::from_iter(reports.map(|report| report.with_policy(deferred().build())))
-        .with(rollback.with_policy(deferred().search_terms(["undo", "revert"]).build()));
+    let toolbox = Toolbox::from_iter(reports.map(|report| report.exposure(Exposure::DEFERRED)))
+        .with(rollback.exposure(Exposure::DEFERRED).search_terms(["undo", "revert"]));
 
     let kit = TestKit::start().await?;
     let provider = kit.provider();

@@ -3,38 +3,43 @@
 use std::error::Error;
 
 use codex_dynamic_tools::{
-    catalog::{Inventory, Mapping, ToolSpec},
+    catalog::{Inventory, Mapping, Skill, SkillCatalog, ToolSpec},
     content::{ToolCall, ToolResult},
+    gate::Call,
     history::{Block, Entry, Log, Message, ReplayState},
     provider::{Event, Provider, Request},
     testing::{Reply, TestKit},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// The host's own record of a session. It knows only the host's tool names.
+#[derive(serde::Serialize, serde::Deserialize)]
 enum Line {
+    Skills(Vec<Skill>),
     Prompt(String),
     Model { text: String, calls: Vec<[String; 3]>, replay: Option<ReplayState> },
-    Tool { id: String, name: String, output: String },
+    Tool { id: String, name: String, output: Result<String, String> },
 }
 
 fn to_entry(line: &Line, mapping: &Mapping) -> Entry {
+    let call = |[id, name, arguments]: &[String; 3]| Block::Call(ToolCall::new(id, mapping.identify(name), arguments));
     match line {
+        Line::Skills(skills) => SkillCatalog::new(skills.clone()).into(),
         Line::Prompt(text) => Entry::user(text),
         Line::Model { text, calls, replay } => {
-            let calls =
-                calls.iter().map(|[id, name, args]| Block::Call(ToolCall::new(id, mapping.identify(name), args)));
-            Message::new([Block::Text(text.clone())].into_iter().chain(calls).collect(), replay.clone()).into()
+            let blocks = [Block::Text(text.clone())].into_iter().chain(calls.iter().map(call));
+            Message::new(blocks.collect(), replay.clone()).into()
         }
-        Line::Tool { id, name, output } => ToolResult::new(id, mapping.identify(name), output.as_str()).into(),
+        Line::Tool { id, name, output } => ToolResult::new(id, mapping.identify(name), output.clone()).into(),
     }
 }
 
-/// The host runs its own tools, under its own names and with its own checks.
-fn run_tool(name: &str, arguments: &Value) -> String {
-    match (name, arguments["title"].as_str()) {
-        ("notes.read", Some(title)) => format!("{title}: milk, eggs"),
-        _ => "There is no such note.".to_owned(),
+/// The host runs its own tools, and checks their arguments itself.
+fn run_tool(call: &Call) -> Result<String, String> {
+    match (call.skill(), call.arguments()["title"].as_str()) {
+        (Some(entry), _) => Ok(format!("# {}\nAnswer in one line.", entry.name())),
+        (None, Some("Shopping")) => Ok("milk, eggs".into()),
+        (None, _) => Err("there is no such note".into()),
     }
 }
 
@@ -46,7 +51,6 @@ async fn turn(provider: &Provider, tools: &Inventory, lines: &mut Vec<Line>) -> 
             match event {
                 Event::Started(lease) => println!("[thread {lease}]"),
                 Event::Block(Block::Text(text)) => println!("{text}"),
-                Event::Action(action) => println!("[{}]", action.summary()),
                 _ => {}
             }
         }
@@ -60,26 +64,30 @@ async fn turn(provider: &Provider, tools: &Inventory, lines: &mut Vec<Line>) -> 
         for call in outcome.calls {
             let (id, name) = (call.id().to_owned(), call.tool().host_name().to_owned());
             println!("[running {name}, which the model calls {}]", call.tool());
-            lines.push(Line::Tool { output: run_tool(&name, call.arguments()), id, name });
+            lines.push(Line::Tool { id, name, output: run_tool(&call) });
         }
     }
 }
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let schema = json!({ "type": "object", "properties": { "title": { "type": "string" } }, "required": ["title"] });
-    let tools = Inventory::new([ToolSpec::new("notes.read", "Reads a note.", schema)])
-        .with_mapping(Mapping::new("notebook", "notebook_skill")?);
+    let mapping = Mapping::new("notebook", "notebook_skill")?;
+    let read = ToolSpec::new("notes.read", "Reads a note.", json!({ "properties": { "title": { "type": "string" } } }));
+    let skill = ToolSpec::new("skill", "Loads a skill.", json!({}));
+    let tools = Inventory::new([read, skill]).with_mapping(mapping.clone());
 
     // With your own Codex, use `Config::default()` in place of the kit.
     let kit = TestKit::start().await?;
-    let read = Reply::new().call_tool(&tools.mapping().identify("notes.read"), json!({ "title": "Shopping" }));
-    kit.model.script([read, Reply::new().say("Milk and eggs."), Reply::new().say("Two things.")]);
+    let load = Reply::new().call_tool(&mapping.identify("skill"), json!({ "name": "brief" }));
+    let read = Reply::new().call_tool(&mapping.identify("notes.read"), json!({ "title": "Shopping" }));
+    kit.model.script([load, read, Reply::new().say("Milk and eggs."), Reply::new().say("Two things.")]);
 
-    let mut lines = vec![Line::Prompt("What is on my shopping list?".into())];
+    let skills = Line::Skills(vec![Skill::new("brief", "How to answer.")]);
+    let mut lines = vec![skills, Line::Prompt("What is on my shopping list?".into())];
     turn(&Provider::start(kit.config()).await?, &tools, &mut lines).await?;
 
-    // Another provider, as after a restart, goes on from the host's lines alone.
+    // Another provider, as after a restart, goes on from the saved lines alone.
+    let mut lines: Vec<Line> = serde_json::from_str(&serde_json::to_string(&lines)?)?;
     lines.push(Line::Prompt("How many things is that?".into()));
     turn(&Provider::start(kit.config()).await?, &tools, &mut lines).await
 }

@@ -49,7 +49,15 @@ impl Conversation {
         }
     }
 
-    /// Starts from a log: a saved one, or one that holds a system prompt.
+    /// Sets the system prompt, and keeps the rest of the log.
+    #[must_use]
+    pub fn with_instructions(mut self, instructions: impl Into<String>) -> Self {
+        let body = self.log.body().iter().map(|entry| Entry::clone(entry));
+        self.log = [Entry::system(instructions)].into_iter().chain(body).collect();
+        self
+    }
+
+    /// Replaces the log, as with a saved one.
     #[must_use]
     pub fn with_log(mut self, log: Log) -> Self {
         self.log = log;

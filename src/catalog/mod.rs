@@ -35,5 +35,7 @@ pub use policy::{Approval, Exposure, Policy};
 pub use selection::{Selection, Source};
 pub use skills::{Skill, SkillCatalog};
 pub use snapshot::Catalog;
+#[cfg(feature = "testing")]
+pub(crate) use snapshot::NAMESPACE_DESCRIPTION;
 pub use spec::{Inventory, ToolSpec};
 pub use surfaces::{Abilities, Callers, ToolMode, Visibility};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Mapping, Source};
+use super::Source;
 use crate::protocol::to_line;
 
 /// The prompt bytes that a catalog's list may take: about 2% of a 272,000-token window, as in Codex.
@@ -41,7 +41,8 @@ impl Skill {
 
 /// The skills that a session has from here on, as an entry of its log. It replaces every earlier catalog.
 ///
-/// The enum of the skill alias comes from the entries. The text is only shown to the model, and is never parsed.
+/// The model can load them only if the inventory has the [mapping](super::Mapping)'s skill tool, by default `skill`.
+/// The enum of its alias comes from the entries. The text is only shown to the model, and is never parsed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SkillCatalog {
     pub(crate) entries: Arc<[Skill]>,
@@ -51,9 +52,9 @@ pub struct SkillCatalog {
 impl SkillCatalog {
     /// A catalog whose text lists names and descriptions within a budget of 20,000 bytes. Descriptions are shortened
     /// first. If names must be left out as well, the text says how many; the model can still load those.
-    pub fn new(skills: impl IntoIterator<Item = Skill>, mapping: &Mapping) -> Self {
+    pub fn new(skills: impl IntoIterator<Item = Skill>) -> Self {
         let entries = logged(skills);
-        Self { text: render(&entries, &mapping.mapped_name(mapping.skill_tool())), entries }
+        Self { text: render(&entries), entries }
     }
 
     /// A catalog with the host's own text. With empty text the model sees only the alias's enum.
@@ -77,7 +78,8 @@ fn logged(skills: impl IntoIterator<Item = Skill>) -> Arc<[Skill]> {
     skills.into_iter().filter(|skill| !skill.host_only).map(|skill| Skill::new(skill.name, skill.description)).collect()
 }
 
-fn render(skills: &[Skill], alias: &str) -> String {
+/// The text names no tool, so that it holds under any mapping.
+fn render(skills: &[Skill]) -> String {
     if skills.is_empty() {
         return "No skills are available from the host now. Disregard earlier skill catalogs.".to_owned();
     }
@@ -97,12 +99,13 @@ fn render(skills: &[Skill], alias: &str) -> String {
         listed += 1;
     }
     let mut text = format!(
-        "The host offers the skills below, in place of any listed earlier. When a task matches one, call `{alias}` with \
-         its name and follow what it returns. Each line is a JSON array of a name and a description.\n\
+        "The host offers the skills below, in place of any listed earlier. When a task matches one, load it with the \
+         host's skill tool, whose `name` argument lists them, and follow what that returns. Each line is a JSON array \
+         of a name and a description.\n\
          <skill_catalog>\n{list}</skill_catalog>"
     );
     if listed < skills.len() {
-        text += &format!("\n{} more were left out to save space. `{alias}` lists every name.", skills.len() - listed);
+        text += &format!("\n{} more were left out to save space. The tool lists every name.", skills.len() - listed);
     }
     text
 }

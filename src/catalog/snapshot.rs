@@ -13,7 +13,7 @@ use super::{
 };
 use crate::protocol::{raw, to_line};
 
-const NAMESPACE_DESCRIPTION: &str = "The tools of the host application, which runs them itself.";
+pub(crate) const NAMESPACE_DESCRIPTION: &str = "The tools of the host application, which runs them itself.";
 
 /// The plan of one step: what the model sees, what may be dispatched, and which approval applies. Cheap to clone.
 ///

@@ -127,7 +127,9 @@ impl From<TurnError> for Error {
             }
             _ => Self::Model,
         };
-        kind(redact(&message))
+        // For some failures Codex passes on the service's whole JSON body.
+        let body: Value = serde_json::from_str(&message).unwrap_or_default();
+        kind(redact(body["error"]["message"].as_str().unwrap_or(&message)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a tool returns, and how the model reads it.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, error::Error, fmt};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -62,10 +62,13 @@ impl Content {
     }
 }
 
+/// Any error, so that a handler can use `?`. The model is told its message and its causes.
+pub type ToolError = Box<dyn Error + Send + Sync>;
+
 /// What a tool returned: text, JSON, images, or a failure.
 ///
 /// A handler can return anything that converts into one: a string, a [`Value`], an [`Image`], a `Vec` of [`Content`],
-/// or a `Result` of those whose error is `Display`.
+/// or a `Result` of those.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Output {
@@ -161,8 +164,15 @@ impl From<()> for Output {
     }
 }
 
-impl<T: Into<Output>, E: fmt::Display> From<Result<T, E>> for Output {
+/// An error becomes a failure that gives each of its causes too.
+impl<T: Into<Output>, E: Into<ToolError>> From<Result<T, E>> for Output {
     fn from(result: Result<T, E>) -> Self {
-        result.map_or_else(Self::failure, Into::into)
+        result.map_err(E::into).map_or_else(|error| Self::failure(with_causes(&*error)), Into::into)
     }
+}
+
+fn with_causes(error: &dyn Error) -> String {
+    let causes = std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string);
+    // Many errors quote their cause already.
+    causes.fold(error.to_string(), |text, cause| if text.ends_with(&cause) { text } else { format!("{text}: {cause}") })
 }

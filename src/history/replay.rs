@@ -90,6 +90,20 @@ impl Head<'_> {
         serde_json::from_str(self.arguments?.get()).ok()
     }
 
+    /// The words in a call to Codex's own tool for telling the user something at once. It cannot be turned off, and
+    /// Codex tells the model that they were delivered, so they count as text.
+    pub(crate) fn note_to_user(&self) -> Option<String> {
+        let name = self.name.as_deref().filter(|_| self.is_native());
+        matches!(name?, "send_message_to_user_async" | "send_user_message_async").then_some(())?;
+        let arguments: Value = serde_json::from_str(&self.arguments()?).ok()?;
+        arguments["message"].as_str().filter(|words| !words.is_empty()).map(str::to_owned)
+    }
+
+    /// Whether it is in the namespace of Codex's own tools.
+    pub(crate) fn is_native(&self) -> bool {
+        matches!(self.namespace.as_deref(), None | Some("functions"))
+    }
+
     /// A message's text.
     pub(crate) fn text(&self) -> Option<String> {
         #[derive(Deserialize)]
@@ -182,6 +196,7 @@ impl ReplayState {
                 Role::Message => texts.extend(Some(head.text()?).filter(|text| !text.is_empty())),
                 // Every call has one owner: the host, or else an action reports it.
                 Role::Call if !handed_off => {
+                    texts.extend(head.note_to_user());
                     let ids = || {
                         checked.actions().into_iter().map(|action| action.id).collect::<std::collections::HashSet<_>>()
                     };

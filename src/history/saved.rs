@@ -7,6 +7,7 @@ use crate::{
     catalog::{Mapping, SkillCatalog, ToolIdentity},
     content::{Content, Output, ToolCall, ToolResult},
     gate::Unvalidated,
+    protocol::expectation,
 };
 
 const VERSION: u32 = 1;
@@ -24,17 +25,27 @@ const VERSION: u32 = 1;
 #[derive(Debug)]
 pub struct SavedLog(Vec<SavedEntry>);
 
-/// A saved tool whose three names are not what the mapping makes of its host name.
+/// Why a saved log cannot be loaded.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "entry {entry} of the log has the tool {:?} as {saved}, but this mapping makes it {expected}; \
-     load the log with the mapping that wrote it",
-    expected.host_name()
-)]
-pub struct LoadError {
-    entry: usize,
-    saved: String,
-    expected: ToolIdentity,
+#[non_exhaustive]
+pub enum LoadError {
+    /// The text is not a log of a format version that this release reads.
+    #[error("this is not a saved log: {0}")]
+    Malformed(String),
+    /// A saved tool's three names are not what the mapping makes of its host name.
+    #[error(
+        "entry {entry} of the log has the tool {:?} as {saved}, but this mapping makes it {expected}; \
+         load the log with the mapping that wrote it",
+        expected.host_name()
+    )]
+    Mapping {
+        /// The position of the entry.
+        entry: usize,
+        /// The namespace and mapped name that were saved.
+        saved: String,
+        /// What the mapping makes of the host name.
+        expected: ToolIdentity,
+    },
 }
 
 #[derive(Debug, Deserialize)]
@@ -61,6 +72,19 @@ struct SavedTool {
     namespace: String,
     mapped_name: String,
     host_name: String,
+}
+
+impl Log {
+    /// Loads a log that was saved as JSON. For another format, or a log inside a type of your own, deserialise an
+    /// [`Unvalidated<SavedLog>`](SavedLog).
+    ///
+    /// # Errors
+    ///
+    /// If the text is not a saved log, or was written under another mapping.
+    pub fn from_json(json: &str, mapping: &Mapping) -> Result<Self, LoadError> {
+        let saved = serde_json::from_str::<Unvalidated<SavedLog>>(json);
+        saved.map_err(|error| LoadError::Malformed(expectation(&error)))?.validate(mapping)
+    }
 }
 
 impl Serialize for Log {
@@ -106,7 +130,7 @@ impl Unvalidated<SavedLog> {
                 if (expected.namespace(), expected.mapped_name()) == (&saved.namespace, &saved.mapped_name) {
                     return Ok(expected);
                 }
-                Err(LoadError { entry, saved: format!("{}.{}", saved.namespace, saved.mapped_name), expected })
+                Err(LoadError::Mapping { entry, saved: format!("{}.{}", saved.namespace, saved.mapped_name), expected })
             };
             let block = |saved| {
                 Ok(match saved {

@@ -124,9 +124,9 @@ impl Calls {
                 Slot::Refused(refusal)
             }
             None => {
-                let native = match (namespace, name) {
-                    (None | Some("functions"), "exec") => Native::Script,
-                    (None | Some("functions"), "wait") => Native::Wait,
+                let native = match name {
+                    "exec" if head.is_native() => Native::Script,
+                    "wait" if head.is_native() => Native::Wait,
                     _ => Native::Other,
                 };
                 self.running_scripts += usize::from(native == Native::Script);

@@ -55,5 +55,9 @@ fn plan_anew(request: &Request, abilities: Abilities) -> Result<Catalog, Error> 
     for tool in catalog.tools().iter().filter(|tool| tool.falls_short()) {
         tracing::warn!(tool = tool.spec().name(), notes = ?tool.notes(), "the plan cannot give a tool what it asks for");
     }
+    let loader = catalog.mapping().skill_tool();
+    if !request.log.skills().is_empty() && request.purpose.is_none() && catalog.tool(loader).is_none() {
+        tracing::warn!("the log offers skills, but no tool is named {loader:?}; see `Mapping::with_skill_tool`");
+    }
     Ok(catalog)
 }

@@ -142,7 +142,12 @@ impl Turn {
                 let summary = item["summary"].as_array().into_iter().flatten().filter_map(|part| part["text"].as_str());
                 recorder.complete(DeltaKind::Reasoning, &summary.collect::<String>());
             }
-            Role::Call => self.calls.on_call(&head, item, catalog, recorder),
+            Role::Call => {
+                self.calls.on_call(&head, item, catalog, recorder);
+                if let Some(words) = head.note_to_user() {
+                    recorder.complete(DeltaKind::Text, &words);
+                }
+            }
             Role::Output | Role::Other | Role::Input => {
                 let id = head.call_id.as_deref().or(item["id"].as_str()).unwrap_or_default().to_owned();
                 let category =

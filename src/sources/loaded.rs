@@ -114,9 +114,7 @@ impl Sources {
             toolbox = toolbox.with_server(&config.name);
             for tool in tools {
                 if tool.spec().policy().exposure != exposure {
-                    let mut policy = tool.spec().policy().clone();
-                    policy.exposure = exposure;
-                    *tool = tool.clone().with_policy(policy);
+                    *tool = tool.clone().exposure(exposure);
                 }
                 if names.insert(tool.spec().name().to_owned()) {
                     toolbox = toolbox.with(tool.clone());
@@ -128,7 +126,7 @@ impl Sources {
                 }
             }
         }
-        toolbox.with_skills(self.skills.skills(), self.skills.clone())
+        toolbox.with_skill_loader(self.skills.skills(), self.skills.clone())
     }
 
     /// What was not loaded, or not in full, each with its cause.

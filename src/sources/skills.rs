@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     catalog::{Skill, Source},
-    content::Output,
+    content::{Output, ToolError},
     gate::CatalogEntry,
     limits,
     tools::SkillLoader,
@@ -89,9 +89,9 @@ impl SkillFiles {
 }
 
 impl SkillLoader for SkillFiles {
-    async fn load(&self, entry: CatalogEntry<'_>) -> Output {
+    async fn load(&self, entry: CatalogEntry<'_>) -> Result<Output, ToolError> {
         let (files, name) = (self.clone(), entry.name().to_owned());
-        tokio::task::spawn_blocking(move || files.body(&name)).await.into()
+        Ok(tokio::task::spawn_blocking(move || files.body(&name)).await??.into())
     }
 }
 

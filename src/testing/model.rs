@@ -22,7 +22,10 @@ use tokio::{net::TcpListener, task::JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{ModelRequest, Reply, reply::Beat};
-use crate::client::lock;
+use crate::{
+    catalog::{Mapping, NAMESPACE_DESCRIPTION},
+    client::lock,
+};
 
 type Responder = Arc<dyn Fn(&ModelRequest) -> Reply + Send + Sync>;
 
@@ -119,9 +122,17 @@ fn next_reply(state: &Mutex<State>, request: ModelRequest) -> Reply {
         state.requests.push(request.clone());
         (state.script.pop_front(), state.responder.clone())
     };
-    scripted
-        .or_else(|| Some(responder?(&request)))
-        .unwrap_or_else(|| Reply::http_error(400, "model has no reply left in its script"))
+    let has_another_namespace = || {
+        let body = request.body().to_string();
+        body.contains(NAMESPACE_DESCRIPTION) && !body.contains(Mapping::default().namespace())
+    };
+    match scripted.or_else(|| Some(responder?(&request))) {
+        Some(reply) if reply.assumes_mapping && has_another_namespace() => {
+            Reply::http_error(400, "call is for the default mapping, and this host has its own; use `Reply::call_tool`")
+        }
+        Some(reply) => reply,
+        None => Reply::http_error(400, "model has no reply left in its script"),
+    }
 }
 
 async fn play(beat: Beat) -> Option<String> {

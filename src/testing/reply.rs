@@ -22,6 +22,8 @@ use crate::catalog::{Mapping, ToolIdentity};
 pub struct Reply {
     pub(super) beats: Vec<Beat>,
     pub(super) http_error: Option<(u16, Value)>,
+    /// Whether it calls a tool under the default mapping.
+    pub(super) assumes_mapping: bool,
     usage: Value,
 }
 
@@ -39,7 +41,7 @@ fn fresh_id(prefix: &str) -> String {
 
 impl Default for Reply {
     fn default() -> Self {
-        Self { beats: Vec::new(), http_error: None, usage: Value::Null }.usage(100, 40, 10)
+        Self { beats: Vec::new(), http_error: None, assumes_mapping: false, usage: Value::Null }.usage(100, 40, 10)
     }
 }
 
@@ -78,9 +80,10 @@ impl Reply {
     }
 
     /// A direct call to the tool that the host calls `host_name`, under the default [`Mapping`]. So `"skill"` calls
-    /// `deepseek_harness.harness_skill`.
+    /// `deepseek_harness.harness_skill`. If the host has a namespace of its own, this fails the step: use
+    /// [`call_tool`](Reply::call_tool).
     pub fn call(self, host_name: &str, arguments: Value) -> Self {
-        self.call_tool(&Mapping::default().identify(host_name), arguments)
+        Self { assumes_mapping: true, ..self }.call_tool(&Mapping::default().identify(host_name), arguments)
     }
 
     /// A direct call to a tool of any mapping.

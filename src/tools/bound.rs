@@ -1,14 +1,14 @@
 //! A specification and its handler as one value.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use jsonschema::Validator;
 use serde_json::Value;
 
-use super::{Arguments, Permit, Tool, closed::schema_of, validate};
+use super::{Arguments, IntoOutput, Permit, Tool, closed::schema_of, validate};
 use crate::{
-    catalog::{Policy, ToolSpec},
+    catalog::{Approval, Exposure, Policy, ToolSpec},
     content::Output,
     gate::{Approved, Call},
 };
@@ -28,9 +28,26 @@ pub struct BoundTool {
     pub(super) handler: Handler,
 }
 
-/// A tool from a closure. The schema comes from the closure's argument type, and is enforced before it runs.
+/// A tool from an async function or a closure. The schema comes from its argument type, and is enforced before it runs.
 ///
-/// The closure's future may give anything that converts into an [`Output`], such as a `String` or a `Result`.
+/// The handler may return a string, JSON, an image or a `Result` of those. To use `?`, make it a named function, whose
+/// return type says what the error is. A tool without arguments takes `()`.
+///
+/// ```
+/// use codex_dynamic_tools::{catalog::Approval, content::ToolError, tools::tool};
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Read {
+///     path: String,
+/// }
+///
+/// async fn read(Read { path }: Read) -> Result<String, ToolError> {
+///     Ok(String::from_utf8(std::fs::read(path)?)?)
+/// }
+///
+/// let read = tool("read", "Reads a text file.", read).approval(Approval::Ask).parallel();
+/// let now = tool("now", "The time.", |(): ()| async { "12:00" });
+/// ```
 pub fn tool<A, F>(
     name: impl Into<String>,
     description: impl Into<String>,
@@ -38,7 +55,7 @@ pub fn tool<A, F>(
 ) -> BoundTool
 where
     A: Arguments,
-    F: Future<Output: Into<Output>> + Send + 'static,
+    F: Future<Output: IntoOutput> + Send + 'static,
 {
     BoundTool::typed(ToolSpec::new(name, description, schema_of::<A>()), move |args, _| handler(args).map(Into::into))
 }
@@ -49,14 +66,50 @@ impl BoundTool {
     /// If the schema is unusable, the tool is left out of every plan, with the reason in its notes.
     pub fn from_spec<F>(spec: ToolSpec, handler: impl Fn(Value) -> F + Send + Sync + 'static) -> Self
     where
-        F: Future<Output: Into<Output>> + Send + 'static,
+        F: Future<Output: IntoOutput> + Send + 'static,
     {
         Self::new(spec, Arc::new(move |call| handler(call.arguments().clone()).map(Into::into).boxed()))
     }
 
-    /// Replaces the policy: exposure, approval, parallel calls and timeout.
+    /// Sets [where the model may reach the tool](Policy::exposure).
     #[must_use]
-    pub fn with_policy(self, policy: Policy) -> Self {
+    pub fn exposure(self, exposure: Exposure) -> Self {
+        self.change(|policy| policy.exposure = exposure)
+    }
+
+    /// Adds [words by which tool search finds it](Policy::search_terms).
+    #[must_use]
+    pub fn search_terms(self, terms: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.change(|policy| policy.search_terms.extend(terms.into_iter().map(Into::into)))
+    }
+
+    /// Sets [whether a call may run](Policy::approval).
+    #[must_use]
+    pub fn approval(self, approval: Approval) -> Self {
+        self.change(|policy| policy.approval = approval)
+    }
+
+    /// Lets its calls [overlap with others](Policy::parallel).
+    #[must_use]
+    pub fn parallel(self) -> Self {
+        self.change(|policy| policy.parallel = true)
+    }
+
+    /// Says that it [changes nothing](Policy::read_only).
+    #[must_use]
+    pub fn read_only(self) -> Self {
+        self.change(|policy| policy.read_only = true)
+    }
+
+    /// Limits [how long its handler may run](Policy::timeout).
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.change(|policy| policy.timeout = Some(timeout))
+    }
+
+    fn change(self, change: impl FnOnce(&mut Policy)) -> Self {
+        let mut policy = self.spec.policy().clone();
+        change(&mut policy);
         Self { spec: Arc::new(Arc::unwrap_or_clone(self.spec).with_policy(policy)), ..self }
     }
 
@@ -100,7 +153,7 @@ impl<T: Tool> From<T> for BoundTool {
         let tool = Arc::new(tool);
         Self::typed(spec, move |args, call| {
             let (tool, permit) = (Arc::clone(&tool), Permit::new(call.id()));
-            async move { tool.call(args, permit).await }
+            async move { tool.call(args, permit).await.into() }
         })
     }
 }

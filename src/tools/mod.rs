@@ -30,5 +30,5 @@ mod validate;
 
 pub use bound::{BoundTool, tool};
 pub use dispatch::{ApprovalRequest, CallError};
-pub use tool::{Arguments, Permit, SkillLoader, Tool};
+pub use tool::{Arguments, IntoOutput, Permit, SkillLoader, Tool};
 pub use toolbox::Toolbox;

@@ -5,7 +5,11 @@ use std::{fmt, marker::PhantomData};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::{catalog::Policy, content::Output, gate::CatalogEntry};
+use crate::{
+    catalog::Policy,
+    content::{Output, ToolError},
+    gate::CatalogEntry,
+};
 
 /// A type that gives both a tool's schema and its parser, so that the two cannot differ.
 #[diagnostic::on_unimplemented(
@@ -18,10 +22,21 @@ pub trait Arguments: DeserializeOwned + JsonSchema + Send + 'static {}
 #[diagnostic::do_not_recommend]
 impl<T: DeserializeOwned + JsonSchema + Send + 'static> Arguments for T {}
 
+/// What a handler may return: anything that converts into an [`Output`].
+#[diagnostic::on_unimplemented(
+    message = "a tool cannot return `{Self}`",
+    note = "return a string, a `serde_json::Value`, an `Image`, `()`, or a `Result` of one of those",
+    note = "for any `Serialize` type, return `Output::json(value)`"
+)]
+pub trait IntoOutput: Into<Output> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Into<Output>> IntoOutput for T {}
+
 /// A tool with state of its own. For one without, [`tool`](super::tool) takes a closure.
 ///
 /// ```
-/// use codex_dynamic_tools::{content::Output, tools::{Permit, Tool, Toolbox}};
+/// use codex_dynamic_tools::{content::{Output, ToolError}, tools::{Permit, Tool, Toolbox}};
 ///
 /// struct Greeter {
 ///     greeting: String,
@@ -38,8 +53,8 @@ impl<T: DeserializeOwned + JsonSchema + Send + 'static> Arguments for T {}
 ///     const DESCRIPTION: &str = "Greets someone.";
 ///     type Args = Greet;
 ///
-///     async fn call(&self, args: Greet, _: Permit<Self>) -> Output {
-///         format!("{}, {}!", self.greeting, args.name).into()
+///     async fn call(&self, args: Greet, _: Permit<Self>) -> Result<Output, ToolError> {
+///         Ok(format!("{}, {}!", self.greeting, args.name).into())
 ///     }
 /// }
 ///
@@ -59,7 +74,7 @@ pub trait Tool: Send + Sync + Sized + 'static {
     }
 
     /// Runs one call. The future is dropped if the turn is cancelled or the tool's timeout passes.
-    fn call(&self, args: Self::Args, permit: Permit<Self>) -> impl Future<Output = Output> + Send;
+    fn call(&self, args: Self::Args, permit: Permit<Self>) -> impl Future<Output = Result<Output, ToolError>> + Send;
 }
 
 /// Proof that a call to the tool `T` has passed the gate, its approval and its schema.
@@ -89,18 +104,10 @@ impl<T> fmt::Debug for Permit<T> {
     }
 }
 
-/// Gives the body of a skill. It takes a checked entry, never a string. A closure from the entry to an output is one.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` cannot load skills",
-    note = "a loader takes a `CatalogEntry<'_>`, never a string: write `|entry: CatalogEntry<'_>| ..` and use `entry.name()`"
-)]
+/// Gives the body of a skill. It takes a checked entry, never a string.
+///
+/// For a loader that need not await, [`Toolbox::with_skills`](super::Toolbox::with_skills) takes a closure.
 pub trait SkillLoader: Send + Sync + 'static {
     /// What the model reads when it loads this skill.
-    fn load(&self, entry: CatalogEntry<'_>) -> impl Future<Output = Output> + Send;
-}
-
-impl<F: Fn(CatalogEntry<'_>) -> R + Send + Sync + 'static, R: Into<Output>> SkillLoader for F {
-    async fn load(&self, entry: CatalogEntry<'_>) -> Output {
-        self(entry).into()
-    }
+    fn load(&self, entry: CatalogEntry<'_>) -> impl Future<Output = Result<Output, ToolError>> + Send;
 }

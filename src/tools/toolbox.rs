@@ -9,7 +9,7 @@ use std::{
 use futures_util::{FutureExt, future::BoxFuture};
 use serde_json::json;
 
-use super::{ApprovalRequest, BoundTool, SkillLoader};
+use super::{ApprovalRequest, BoundTool, IntoOutput, SkillLoader};
 use crate::{
     catalog::{Abilities, Catalog, CatalogError, Inventory, Mapping, Policy, Selection, Skill, SkillCatalog, ToolSpec},
     content::Output,
@@ -83,12 +83,26 @@ impl Toolbox {
     ///
     /// The toolbox then has the host tool `skill`, which the model sees under its alias with an enum of the names.
     #[must_use]
-    pub fn with_skills(self, skills: impl IntoIterator<Item = Skill>, loader: impl SkillLoader) -> Self {
+    pub fn with_skills<R: IntoOutput>(
+        self,
+        skills: impl IntoIterator<Item = Skill>,
+        load: impl Fn(CatalogEntry<'_>) -> R + Send + Sync + 'static,
+    ) -> Self {
+        self.add_skills(skills, Arc::new(move |entry| std::future::ready(load(entry).into()).boxed()))
+    }
+
+    /// As [`with_skills`](Toolbox::with_skills), for a loader that awaits.
+    #[must_use]
+    pub fn with_skill_loader(self, skills: impl IntoIterator<Item = Skill>, loader: impl SkillLoader) -> Self {
         let loader = Arc::new(loader);
-        let loader: Loader = Arc::new(move |entry| {
+        let load: Loader = Arc::new(move |entry| {
             let loader = Arc::clone(&loader);
-            async move { loader.load(entry).await }.boxed()
+            async move { loader.load(entry).await.into() }.boxed()
         });
+        self.add_skills(skills, load)
+    }
+
+    fn add_skills(self, skills: impl IntoIterator<Item = Skill>, loader: Loader) -> Self {
         self.change(|contents| {
             for skill in skills {
                 contents.skills.entry(skill.name.clone()).or_insert_with(|| (skill, Arc::clone(&loader)));
@@ -142,7 +156,7 @@ impl Toolbox {
     /// The log entry that offers the model the skills which fit `selection`. A provider author pushes it whenever its
     /// entries differ from [`Log::skills`](crate::history::Log::skills); a conversation does that itself.
     pub fn skill_catalog(&self, selection: &Selection) -> SkillCatalog {
-        SkillCatalog::new(self.inventory().offered_skills(selection).cloned(), &self.0.mapping)
+        SkillCatalog::new(self.inventory().offered_skills(selection).cloned())
     }
 
     /// What a model with these abilities would see, what could be dispatched, and which approvals would apply.

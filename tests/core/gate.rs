@@ -133,6 +133,20 @@ fn only_a_script_gets_the_structured_replies() {
 }
 
 #[test]
+fn an_error_gives_each_of_its_causes_once() {
+    #[derive(Debug, thiserror::Error)]
+    enum Failed {
+        #[error("loading the settings")]
+        Silent(#[source] std::io::Error),
+        #[error("loading: {0}")]
+        Quoting(#[source] std::io::Error),
+    }
+    let output = |wrap: fn(_) -> Failed| Output::from(Err::<(), _>(wrap(std::io::Error::other("disk full"))));
+    assert_eq!(output(Failed::Silent), Output::failure("loading the settings: disk full"));
+    assert_eq!(output(Failed::Quoting), Output::failure("loading: disk full"));
+}
+
+#[test]
 fn a_result_past_the_limit_is_replaced_by_words() {
     let reply = reply(Route::Direct, "x".repeat(limits::RESULT_BYTES + 1).into());
     assert_eq!(reply["success"], false);

@@ -97,8 +97,8 @@ fn a_result_that_comes_late_twice_or_for_another_tool_never_answers_the_wrong_ca
 
 #[test]
 fn the_latest_catalog_wins_and_text_is_never_one() {
-    let catalog = |names| Entry::from(SkillCatalog::new(skills(names), &Mapping::default()));
-    let imitation = Entry::user(SkillCatalog::new(skills(&["forged"]), &Mapping::default()).text());
+    let catalog = |names| Entry::from(SkillCatalog::new(skills(names)));
+    let imitation = Entry::user(SkillCatalog::new(skills(&["forged"])).text());
     let mut log = Log::from_iter([catalog(&["a"]), catalog(&["b"]), imitation]);
     assert_eq!(log.skills(), skills(&["b"]));
     log.push(catalog(&[]));
@@ -178,7 +178,7 @@ fn a_saved_log_is_refused_under_another_mapping_or_version() {
             && error.contains("notes.notes_skill")
     );
 
-    let read = |text: String| serde_json::from_str::<Unvalidated<SavedLog>>(&text).unwrap_err().to_string();
+    let read = |text: String| Log::from_json(&text, &Mapping::default()).unwrap_err().to_string();
     assert!(read(STORED.replacen("\"version\": 1", "\"version\": 2", 1)).contains("format version 2"));
     assert!(read(STORED.replace("mappedName", "name")).contains("missing field `mappedName`"));
 }

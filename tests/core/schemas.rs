@@ -77,7 +77,7 @@ fn references_of_every_local_kind_resolve() {
 }
 
 #[test]
-fn one_unusable_schema_is_left_out_and_reported() {
+fn a_schema_that_is_unusable_or_past_a_limit_is_left_out_and_reported() {
     let deep = (0..300).fold(json!({}), |inner, _| json!({ "properties": { "p": inner } }));
     let just_too_deep = (0..50).fold(json!({}), |inner, _| json!({ "properties": { "p": inner } }));
     for (schema, cause) in [

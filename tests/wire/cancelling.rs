@@ -64,7 +64,7 @@ async fn dropping_a_turn_at_any_await_leaves_the_session_usable_and_runs_nothing
             counter.fetch_add(1, Ordering::SeqCst);
             tokio::task::yield_now()
         });
-        let toolbox = Toolbox::new().with(count.with_policy(exposed(exposure)));
+        let toolbox = Toolbox::new().with(count.exposure(exposure));
 
         for polls in 0.. {
             let mut chat = Conversation::new(&provider, toolbox.clone());

@@ -48,7 +48,7 @@ async fn a_script_gets_structured_results_and_sees_failures_where_codex_offers_t
     let kit = TestKit::start().await.unwrap();
     let rows = tool("rows", "", |(): ()| async { json!({ "rows": [7] }) });
     let fail = tool("fail", "", |(): ()| async { Err::<(), _>("no disk") });
-    let toolbox = Toolbox::from_iter([rows, fail].map(|tool| tool.with_policy(exposed(Exposure::SCRIPTS))));
+    let toolbox = Toolbox::from_iter([rows, fail].map(|tool| tool.exposure(Exposure::SCRIPTS)));
     let source = "const [a, b] = await Promise.all([host.rows({}), host.fail({})]);
         text(typeof a == 'string' ? `${a} ${b}` : `${a.structuredContent.rows[0]} ${b.isError} ${b.content[0].text}`)";
     kit.model.script([script(source), say("Done.")]);
@@ -111,7 +111,7 @@ async fn a_turn_that_ends_with_a_call_pending_cancels_its_handler() {
             tokio::time::sleep(FOREVER).await;
         }
     });
-    let toolbox = Toolbox::new().with(slow.with_policy(exposed(Exposure::SCRIPTS)));
+    let toolbox = Toolbox::new().with(slow.exposure(Exposure::SCRIPTS));
 
     // The script yields at once, and makes its call while the model is already answering.
     let kit = TestKit::start().await.unwrap();

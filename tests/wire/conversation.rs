@@ -26,6 +26,18 @@ async fn the_model_is_told_what_was_invalid_and_tries_again() {
 }
 
 #[tokio::test]
+async fn the_kit_fails_a_script_that_runs_out_or_assumes_the_wrong_mapping() {
+    let kit = TestKit::start().await.unwrap();
+    let toolbox =
+        Toolbox::new().with(tool("now", "", |(): ()| async {})).with_mapping(Mapping::new("mine", "my_skill").unwrap());
+    let mut chat = Conversation::new(&kit.provider(), toolbox).with_instructions("Be brief.");
+    assert_eq!(chat.send("Go.").await, Err(Error::Model("scripted model has no reply left in its script".into())));
+    kit.model.script([call("now")]);
+    assert!(chat.run().await.unwrap_err().to_string().ends_with("use `Reply::call_tool`"));
+    assert!(kit.model.requests()[0].messages("developer").contains(&"Be brief.".to_owned()));
+}
+
+#[tokio::test]
 async fn an_image_built_from_bytes_reaches_the_model() {
     let kit = TestKit::start().await.unwrap();
     kit.model.script([call("look"), say("Grey.")]);

@@ -19,7 +19,7 @@ struct Nap {
 }
 
 /// A tool that notes when it starts and ends.
-fn nap(name: &'static str, policy: Policy, journal: &Journal) -> BoundTool {
+fn nap(name: &'static str, journal: &Journal) -> BoundTool {
     let journal = Arc::clone(journal);
     let handler = move |Nap { seconds }| {
         let journal = Arc::clone(&journal);
@@ -30,7 +30,7 @@ fn nap(name: &'static str, policy: Policy, journal: &Journal) -> BoundTool {
             format!("{name}{seconds}")
         }
     };
-    tool(name, "", handler).with_policy(policy)
+    tool(name, "", handler)
 }
 
 fn checked(toolbox: &Toolbox, calls: &[(&str, u64)]) -> Vec<HarnessOwned<Call>> {
@@ -56,8 +56,8 @@ async fn text(toolbox: &Toolbox, name: &str, arguments: Value) -> String {
 #[tokio::test]
 async fn r12_a_call_runs_only_under_the_contract_that_it_was_checked_against() {
     let journal = Journal::default();
-    let guarded = Toolbox::new().with(nap("t", Policy::builder().approval(Approval::Deny).build(), &journal));
-    let lenient = Toolbox::new().with(nap("t", Policy::default(), &journal));
+    let guarded = Toolbox::new().with(nap("t", &journal).approval(Approval::Deny));
+    let lenient = Toolbox::new().with(nap("t", &journal));
 
     let approved = lenient.approve(checked(&lenient, &[("t", 0)]).remove(0)).await.unwrap();
     assert!(guarded.run(approved).await.output.text().contains("has changed or gone"));
@@ -164,8 +164,8 @@ async fn a_tool_from_the_trait_has_its_policy_and_its_call_id() {
             Policy::builder().exposure(Exposure::HIDDEN).approval(Approval::Ask).build()
         }
 
-        async fn call(&self, (): (), permit: Permit<Self>) -> Output {
-            permit.call_id().into()
+        async fn call(&self, (): (), permit: Permit<Self>) -> Result<Output, ToolError> {
+            Ok(permit.call_id().into())
         }
     }
     let toolbox = Toolbox::new().with(Secret);
@@ -178,10 +178,7 @@ async fn a_tool_from_the_trait_has_its_policy_and_its_call_id() {
 #[tokio::test(start_paused = true)]
 async fn only_neighbouring_parallel_calls_overlap_and_results_keep_the_calls_order() {
     let journal = Journal::default();
-    let toolbox = Toolbox::from_iter([
-        nap("p", Policy::builder().parallel(true).build(), &journal),
-        nap("s", Policy::default(), &journal),
-    ]);
+    let toolbox = Toolbox::from_iter([nap("p", &journal).parallel(), nap("s", &journal)]);
     let mut log = Log::new();
     toolbox.dispatch(checked(&toolbox, &[("p", 2), ("p", 1), ("s", 2), ("s", 1), ("p", 3)]), &mut log).await;
     assert_eq!(journal.lock().unwrap().join(" "), "+p2 +p1 -p1 -p2 +s2 -s2 +s1 -s1 +p3 -p3");
@@ -191,12 +188,11 @@ async fn only_neighbouring_parallel_calls_overlap_and_results_keep_the_calls_ord
 #[tokio::test(start_paused = true)]
 async fn only_the_tools_own_timeout_governs_and_an_hour_of_approval_is_not_in_it() {
     let journal = Journal::default();
-    let timed = Policy::builder().timeout(Duration::from_secs(10)).approval(Approval::Ask).build();
-    let toolbox = Toolbox::from_iter([nap("timed", timed, &journal), nap("free", Policy::default(), &journal)])
-        .with_approver(|_| async {
-            tokio::time::sleep(FOREVER).await;
-            true
-        });
+    let timed = nap("timed", &journal).approval(Approval::Ask).timeout(Duration::from_secs(10));
+    let toolbox = Toolbox::from_iter([timed, nap("free", &journal)]).with_approver(|_| async {
+        tokio::time::sleep(FOREVER).await;
+        true
+    });
     let mut log = Log::new();
     toolbox.dispatch(checked(&toolbox, &[("timed", 9), ("timed", 11), ("free", 90_000)]), &mut log).await;
     assert_eq!(journal.lock().unwrap().join(" "), "+timed9 -timed9 +timed11 +free90000 -free90000");
@@ -206,7 +202,7 @@ async fn only_the_tools_own_timeout_governs_and_an_hour_of_approval_is_not_in_it
 #[tokio::test(start_paused = true)]
 async fn a_dropped_dispatch_cancels_its_handlers_and_still_logs_one_result_for_each_call() {
     let journal = Journal::default();
-    let toolbox = Toolbox::new().with(nap("s", Policy::default(), &journal));
+    let toolbox = Toolbox::new().with(nap("s", &journal));
     let mut log = Log::new();
     let dispatch = toolbox.dispatch(checked(&toolbox, &[("s", 1), ("s", 9), ("s", 2)]), &mut log);
     tokio::time::timeout(Duration::from_secs(5), dispatch).await.unwrap_err();
@@ -224,10 +220,7 @@ async fn a_dropped_dispatch_cancels_its_handlers_and_still_logs_one_result_for_e
 #[tokio::test]
 async fn a_panic_is_a_failed_result_and_never_an_approval() {
     let explode = |name| tool(name, "", |(): ()| async { assert_eq!("the secret", "") });
-    let toolbox = Toolbox::from_iter([
-        explode("t"),
-        explode("asks").with_policy(Policy::builder().approval(Approval::Ask).build()),
-    ]);
+    let toolbox = Toolbox::from_iter([explode("t"), explode("asks").approval(Approval::Ask)]);
     let toolbox = toolbox.with_approver(|_| async { panic!("the approver broke") });
     assert_eq!(toolbox.call("t", &json!(null)).await.unwrap().output, Output::failure("the tool panicked."));
     assert!(text(&toolbox, "asks", json!(null)).await.contains("was not given"));
@@ -236,7 +229,7 @@ async fn a_panic_is_a_failed_result_and_never_an_approval() {
 #[tokio::test]
 async fn nobody_is_asked_about_a_denied_or_invalid_call() {
     let (journal, asked) = (Journal::default(), Journal::default());
-    let with = |name, approval| nap(name, Policy::builder().approval(approval).build(), &journal);
+    let with = |name, approval| nap(name, &journal).approval(approval);
     let questions = Arc::clone(&asked);
     let toolbox =
         Toolbox::from_iter([with("ask", Approval::Ask), with("deny", Approval::Deny)]).with_approver(move |request| {

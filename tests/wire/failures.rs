@@ -120,7 +120,7 @@ async fn no_timeout_of_ours_cuts_off_a_silent_model_or_a_slow_host() {
     })
     .await;
     host.round([Reply::new().pause(silence).call("read", json!({}))]).await;
-    tokio::time::sleep(silence).await;
+    tokio::time::sleep(Duration::from_secs(scale("TOOL_SECONDS", 6) as u64)).await;
     host.turn([say("Done.")]).await;
     assert_eq!((host.lease(), host.requests()), (Lease::Continued, 2));
 }

@@ -33,6 +33,17 @@ async fn a_step_streams_reasoning_text_and_usage_before_it_ends() {
 }
 
 #[tokio::test]
+async fn words_that_the_model_sends_through_codexs_own_tool_reach_the_user_and_replay_as_that_call() {
+    let mut host = Host::new(&[]).await;
+    let note = Reply::new().call_raw("note", None, "send_message_to_user_async", r#"{"message":"The disk is full."}"#);
+    assert_eq!(host.step([note, say("Stopping.")]).await.message.text(), "The disk is full.\n\nStopping.");
+    let live = conversation(&host.sent());
+    host.provider.release("session");
+    host.turn([say("Again.")]).await;
+    assert_eq!(conversation(&host.sent())[..live.len()], live);
+}
+
+#[tokio::test]
 async fn anything_but_growth_rebuilds_and_the_step_says_why() {
     let mut host = Host::new(&["read"]).await;
     host.turn([say("First.")]).await;
@@ -145,7 +156,7 @@ async fn a_stored_image_is_read_only_when_codex_lacks_it() {
 }
 
 #[tokio::test]
-async fn too_many_image_bytes_are_refused_before_anything_is_sent() {
+async fn image_bytes_past_the_limit_are_refused_before_anything_is_sent() {
     let mut host = Host::new(&[]).await;
     let mut bytes = b"GIF89a\x02\x00\x02\x00".to_vec();
     bytes.resize(1 << 20, 0);

@@ -151,8 +151,7 @@ async fn every_kind_of_schema_arrives_as_predicted_and_its_calls_reach_the_handl
 async fn a_script_sees_a_flattened_enum_with_its_sibling_fields() {
     let kit = TestKit::start().await.unwrap();
     kit.model.script([say("Done.")]);
-    let toolbox =
-        Toolbox::new().with(same::<Flattened>("flattened", json!({})).0.with_policy(exposed(Exposure::SCRIPTS)));
+    let toolbox = Toolbox::new().with(same::<Flattened>("flattened", json!({})).0.exposure(Exposure::SCRIPTS));
     Conversation::new(&kit.provider(), toolbox).send("Go.").await.unwrap();
     let description = kit.model.requests()[0].tool("exec").unwrap()["description"].as_str().unwrap().to_owned();
     let declared = description.rsplit_once("deepseek_harness__flattened(").unwrap().1;

@@ -27,7 +27,7 @@ pub fn exposed(exposure: Exposure) -> Policy {
 }
 
 pub fn skills(names: &[&str]) -> SkillCatalog {
-    SkillCatalog::new(names.iter().map(|name| Skill::new(*name, "A skill.")), &Mapping::default())
+    SkillCatalog::new(names.iter().map(|name| Skill::new(*name, "A skill.")))
 }
 
 pub fn say(text: &str) -> Reply {

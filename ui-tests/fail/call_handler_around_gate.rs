@@ -3,7 +3,7 @@
 use codex_dynamic_tools::tools::{Permit, Tool};
 
 async fn run<T: Tool>(tool: T, args: T::Args) {
-    tool.call(args, Permit::new("id")).await;
+    let _ = tool.call(args, Permit::new("id")).await;
 }
 
 fn main() {}

@@ -3,7 +3,7 @@
 use codex_dynamic_tools::tools::{Permit, Tool};
 
 async fn run<Mine: Tool, Other: Tool>(permit: Permit<Mine>, other: Other, args: Other::Args) {
-    other.call(args, permit).await;
+    let _ = other.call(args, permit).await;
 }
 
 fn main() {}

@@ -3,7 +3,7 @@
 use codex_dynamic_tools::{gate::CatalogEntry, tools::SkillLoader};
 
 async fn load(loader: impl SkillLoader, entry: CatalogEntry<'_>) {
-    loader.load(entry).await;
+    let _ = loader.load(entry).await;
 }
 
 fn main() {}
