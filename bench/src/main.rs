@@ -16,6 +16,7 @@ fn main() {
         ["planning"] => planning::run(),
         ["sources"] => sources::run(),
         ["steps", binary, request] => steps::run(binary, request),
+        ["growth", binary] => steps::growth(binary),
         ["install", version] => println!("{}", codex_dynamic_tools::testing::install_codex(version).unwrap().display()),
         ["model"] => rig::serve_model(false),
         ["model", "--wide"] => rig::serve_model(true),

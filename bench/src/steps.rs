@@ -27,6 +27,10 @@ fn catalog(skills: usize) -> Value {
     json!({ "role": "user", "content": [{ "type": "text", "text": "New skills." }], "source": { "kind": "skill-catalog", "entries": entries } })
 }
 
+fn tools(count: usize) -> Value {
+    (0..count).map(|n| json!({ "name": format!("tool_{n}"), "description": "Does a thing.", "parameters": planning::schema(n) })).collect()
+}
+
 /// A prompt of 200 bytes, a call, a result of 1,000 bytes and an answer of 400, again and again, each with replay state.
 fn history(count: usize) -> impl Iterator<Item = Value> {
     let words = |n: usize, bytes: usize| format!("{n} {}", "lorem ipsum ".repeat(bytes / 12));
@@ -54,18 +58,18 @@ fn history(count: usize) -> impl Iterator<Item = Value> {
     (0..).flat_map(round).take(count)
 }
 
-/// A 1 MB PNG of noise.
-fn image() -> Value {
+/// A PNG of noise.
+fn image(megabytes: usize) -> Value {
     let mut state = 1_u64;
     let noise = std::iter::repeat_with(|| {
         state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (state >> 56) as u8
     });
     let mut file = Vec::new();
-    png::Encoder::new(&mut file, 1024, 1024)
+    png::Encoder::new(&mut file, 1024, 1024 * megabytes as u32)
         .write_header()
         .unwrap()
-        .write_image_data(&noise.take(1 << 20).collect::<Vec<_>>())
+        .write_image_data(&noise.take(megabytes << 20).collect::<Vec<_>>())
         .unwrap();
     json!({ "role": "user", "content": [{ "type": "image", "attachment": { "data": base64::prelude::BASE64_STANDARD.encode(file) } }] })
 }
@@ -155,7 +159,7 @@ pub fn run(binary: &str, request: &str) {
             ]
         },
     );
-    let image = image();
+    let image = image(1);
     bench.compare(["Warm step with a 1 MB image"], 11, &request, |subject, chat| {
         step(subject, chat, []);
         [step(subject, chat, [image.clone()])]
@@ -193,11 +197,40 @@ pub fn run(binary: &str, request: &str) {
         );
     }
     let mut many_tools = request.clone();
-    many_tools["tools"] = (0..5000).map(|n| json!({ "name": format!("tool_{n}"), "description": "Does a thing.", "parameters": planning::schema(n) })).collect();
+    many_tools["tools"] = tools(5000);
     bench.compare(["New session, 5000 tools", "Warm step, 5000 tools"], 7, &many_tools, |subject, chat| {
         [step(subject, chat, []), step(subject, chat, [user("Again.")])]
     });
     bench.compare(["New session, 20000 skills", "Warm step, 20000 skills"], 11, &request, |subject, chat| {
         [step(subject, chat, [catalog(20_000)]), step(subject, chat, [user("Again.")])]
     });
+}
+
+/// What a fresh `serve` spends on one large input, and on one of ten times the size.
+pub fn growth(binary: &str) {
+    type Work = fn(&mut Serve, &mut Chat, usize) -> Cost;
+    let works: [(&str, Work); 5] = [
+        ("2000 messages", |serve, chat, times| step(serve, chat, history(2000 * times).chain([user("Go.")]))),
+        ("1 MB each way in a call", |serve, chat, times| round_trip(serve, chat, 1_000_000 * times)),
+        ("A 1 MB image", |serve, chat, times| step(serve, chat, [image(times)])),
+        ("10000 skills", |serve, chat, times| step(serve, chat, [catalog(10_000 * times)])),
+        ("1000 tools", |serve, chat, times| {
+            chat.tools = tools(1000 * times);
+            step(serve, chat, [user("Go.")])
+        }),
+    ];
+    heading(&["Through `serve`", "CPU, ms", "At ten times the size", "Peak memory, MiB", "At ten times the size"]);
+    let rig = Rig::start(true);
+    for (name, work) in works {
+        let [(cpu, peak), (large_cpu, large_peak)] = [1, 10].map(|times| {
+            let (mut serve, request) = (
+                Serve::start(&rig, binary),
+                json!({ "messages": [user("Hello.")], "tools": [{ "name": "read" }, { "name": "skill" }] }),
+            );
+            serve.step(&mut Chat::new(&request));
+            (work(&mut serve, &mut Chat::new(&request), times).cpu, serve.peak_mib())
+        });
+        rig.kit.model.take_requests();
+        println!("| {name} | {cpu:.0} | {large_cpu:.0} | {peak:.0} | {large_peak:.0} |");
+    }
 }

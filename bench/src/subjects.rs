@@ -144,6 +144,11 @@ impl Serve {
         Self { lines: BufReader::with_capacity(1 << 16, child.stdout.take().unwrap()), child }
     }
 
+    pub fn peak_mib(&self) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+    }
+
     fn send(&mut self, lines: &str) {
         self.child.stdin.as_mut().unwrap().write_all(lines.as_bytes()).unwrap();
     }

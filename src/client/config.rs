@@ -49,9 +49,9 @@ pub struct Config {
     /// seconds. It limits neither the model nor a tool.
     #[builder(default = Duration::from_secs(60))]
     pub request_timeout: Duration,
-    /// How long a step that has a call to hand off waits in silence for the rest of the model's response. The default is
-    /// 10 seconds. Codex does not report a stream that drops after a call, so the two cannot be told apart. Calls that
-    /// come later take a step of their own, at no extra model request.
+    /// How long a step that has a call to hand off waits for a sign of the rest of the model's response. The default is
+    /// 10 seconds. Codex reports neither a stream that drops after a call nor arguments that are still being written, so
+    /// the two cannot be told apart. Calls that come later take a step of their own, at no extra model request.
     #[builder(default = Duration::from_secs(10))]
     pub batch_timeout: Duration,
 }

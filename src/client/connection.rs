@@ -18,11 +18,10 @@ use tokio_util::{
 };
 
 use super::{
-    Config, Error,
-    error::redact,
-    lock,
+    Config, Error, lock,
     outbox::Lines,
     process::{Process, StderrTail},
+    redact::redact,
     router::Router,
 };
 use crate::{limits, protocol::to_line};

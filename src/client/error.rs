@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::redact::redact;
 use crate::catalog::CatalogError;
 
 /// Why a step failed. The log is untouched, so the same step can be sent again.
@@ -95,10 +96,13 @@ impl Error {
 pub(super) struct TurnError {
     message: String,
     codex_error_info: Value,
+    /// In the notice of a retry, the cause is here.
+    additional_details: Option<String>,
 }
 
 impl From<TurnError> for Error {
-    fn from(TurnError { message, codex_error_info: info }: TurnError) -> Self {
+    fn from(TurnError { message, codex_error_info: info, additional_details }: TurnError) -> Self {
+        let message = [message].into_iter().chain(additional_details).collect::<Vec<_>>().join(": ");
         // The info is a name, or an object with that name as its only key.
         let (name, details) = match info.as_object().and_then(|object| object.iter().next()) {
             Some((name, details)) => (name.as_str(), details),
@@ -118,6 +122,7 @@ impl From<TurnError> for Error {
             ("rateLimitExceeded", _) | (_, Some(429)) => Self::RateLimit,
             ("serverOverloaded" | "internalServerError" | "flexUnavailable", _) | (_, Some(500..)) => Self::Server,
             _ if says(&["context_length_exceeded"]) => Self::ContextOverflow,
+            (_, Some(408)) => Self::Transport,
             (_, Some(400..)) => Self::Model,
             _ if says(&["rate limit", "rate_limit"]) => Self::RateLimit,
             _ if says(&["incomplete response"]) => Self::Model,
@@ -131,21 +136,4 @@ impl From<TurnError> for Error {
         let body: Value = serde_json::from_str(&message).unwrap_or_default();
         kind(redact(body["error"]["message"].as_str().unwrap_or(&message)))
     }
-}
-
-/// Codex's words, without the two places where they are known to quote a credential: an API key that a service echoes,
-/// and the line of `config.toml` under a syntax error.
-pub(super) fn redact(text: &str) -> String {
-    const MAX_BYTES: usize = 2000;
-    let is_quoted_source =
-        |line: &&str| line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|');
-    let text = text.lines().filter(|line| !is_quoted_source(line)).collect::<Vec<_>>().join("\n");
-    let in_key = |c: char| c.is_ascii_alphanumeric() || "-_*".contains(c);
-    let hide = |word: &str| match word.trim_end_matches(|c| !in_key(c)) {
-        key if key.starts_with("sk-") => word.replacen(key, "[API key]", 1),
-        _ => word.to_owned(),
-    };
-    let mut text: String = text.split_inclusive(|c| !in_key(c)).map(hide).collect();
-    text.truncate(text.floor_char_boundary(MAX_BYTES));
-    text
 }

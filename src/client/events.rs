@@ -3,10 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
-use super::{
-    Error, NativeApproval,
-    error::{TurnError, redact},
-};
+use super::{Error, NativeApproval, error::TurnError};
 use crate::{
     protocol::{DeltaKind, Notice, RAW_ITEM, RequestId, ToolCallRequest},
     trajectory::{CodexAction, Phase, category_of_notification, is_action_item},
@@ -24,7 +21,7 @@ pub(crate) enum ThreadEvent {
     Approval(NativeApproval),
     Action(CodexAction),
     /// The model's stream broke, and Codex is about to ask again.
-    Retrying(CodexAction),
+    Retrying(CodexAction, Error),
     /// The turn must not go on. It is being interrupted.
     Failed(Error),
     TurnEnded(Result<(), Error>),
@@ -139,19 +136,17 @@ pub(super) fn event_of(notice: &Notice<'_>) -> Option<ThreadEvent> {
             }
         }
         _ => {
-            let (category, mut payload) = (category_of_notification(method)?, payload(notice));
-            let will_retry = payload["willRetry"] == true;
-            if method == "error" {
-                // A final error is in the turn's status as well.
-                will_retry.then_some(())?;
-                let words =
-                    ["message", "additionalDetails"].into_iter().filter_map(|field| payload["error"][field].as_str());
-                payload = json!({ "message": redact(&words.collect::<Vec<_>>().join(": ")) });
+            let (category, payload) = (category_of_notification(method)?, payload(notice));
+            let action = |phase, payload| {
+                CodexAction::new(notice.turn_id.as_deref().unwrap_or(method), method, category, phase, method, payload)
+            };
+            if method != "error" {
+                return Some(ThreadEvent::Action(action(Phase::Completed, payload)));
             }
-            let phase = if will_retry { Phase::Failed } else { Phase::Completed };
-            let action =
-                CodexAction::new(notice.turn_id.as_deref().unwrap_or(method), method, category, phase, method, payload);
-            if will_retry { ThreadEvent::Retrying(action) } else { ThreadEvent::Action(action) }
+            // A final error is in the turn's status as well.
+            let cause =
+                Error::from(TurnError::deserialize(&payload["error"]).ok().filter(|_| payload["willRetry"] == true)?);
+            ThreadEvent::Retrying(action(Phase::Failed, json!({ "message": cause.to_string() })), cause)
         }
     })
 }

@@ -9,6 +9,7 @@ mod locate;
 mod models;
 mod outbox;
 mod process;
+mod redact;
 mod router;
 mod settings;
 mod status;
@@ -24,6 +25,8 @@ pub use models::Model;
 pub(crate) use models::{default_of, find_model, list_models};
 #[cfg(feature = "sources")]
 pub(crate) use process::StderrTail;
+#[cfg(feature = "sources")]
+pub(crate) use redact::redact;
 pub(crate) use settings::ThreadSpec;
 pub use status::Status;
 pub(crate) use status::status;

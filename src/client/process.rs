@@ -8,7 +8,7 @@ use tokio::{
     process::{Child, ChildStderr, Command},
 };
 
-use super::{Config, Error, error::redact, locate::locate};
+use super::{Config, Error, locate::locate, redact::redact};
 use crate::protocol::to_line;
 
 /// With these, Codex calls no outside host but the model's. Thread settings come too late for them.

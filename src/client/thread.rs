@@ -1,6 +1,7 @@
 //! One ephemeral thread in Codex.
 
 use std::{
+    collections::VecDeque,
     path::PathBuf,
     sync::{Arc, atomic::Ordering},
 };
@@ -19,6 +20,8 @@ use super::{
 pub(crate) struct Thread {
     connection: Arc<Connection>,
     inbox: mpsc::UnboundedReceiver<ThreadEvent>,
+    /// Taken from the inbox for a look, and not yet handled.
+    arrived: VecDeque<ThreadEvent>,
     pub(crate) started: Started,
 }
 
@@ -70,7 +73,7 @@ impl Thread {
     async fn request(connection: Arc<Connection>, params: Box<RawValue>) -> Result<Self, Error> {
         let started: Started = connection.request("thread/start", &params).await?;
         let inbox = connection.router().open_thread(&started.thread.id);
-        Ok(Self { connection, inbox, started })
+        Ok(Self { connection, inbox, arrived: VecDeque::new(), started })
     }
 
     fn id(&self) -> &str {
@@ -127,8 +130,17 @@ impl Thread {
         self.connection.router().send(line);
     }
 
+    /// The events that [`next`](Thread::next) would give without waiting.
+    pub(crate) fn arrived(&mut self) -> &VecDeque<ThreadEvent> {
+        self.arrived.extend(std::iter::from_fn(|| self.inbox.try_recv().ok()));
+        &self.arrived
+    }
+
     /// Cancel safe.
     pub(crate) async fn next(&mut self) -> Result<ThreadEvent, Error> {
+        if let Some(event) = self.arrived.pop_front() {
+            return Ok(event);
+        }
         self.inbox.recv().await.ok_or_else(|| self.connection.router().failure().unwrap_or(Error::Interrupted))
     }
 }

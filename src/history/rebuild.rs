@@ -239,7 +239,8 @@ impl<'a> Builder<'a> {
             } else if let Some(((position, output), next)) = late.remove(&id).zip(next.as_mut()) {
                 next.taken.insert(position);
                 self.items.push(Item::Replayed(output));
-            } else {
+            } else if !calls.is_empty() {
+                // In a turn that ended, Codex itself marks an unanswered call as aborted, in its place.
                 let refusal = refusals.get_or_insert_with(|| refusals_in(state)).remove(&id);
                 self.items.push(stand_in(&head.kind, id, refusal));
             }

@@ -130,7 +130,11 @@ impl Calls {
                     _ => Native::Other,
                 };
                 self.running_scripts += usize::from(native == Native::Script);
-                recorder.action(CodexAction::new(&id, &head.kind, Category::Action, Phase::Requested, RAW_ITEM, item));
+                // A host tool is a function. Codex runs nothing for another kind of call to it.
+                let is_ours = namespace == Some(catalog.mapping().namespace());
+                let (category, phase) =
+                    if is_ours { (Category::Refusal, Phase::Declined) } else { (Category::Action, Phase::Requested) };
+                recorder.action(CodexAction::new(&id, &head.kind, category, phase, RAW_ITEM, item));
                 Slot::Codex(native)
             }
         };
@@ -221,6 +225,11 @@ impl Calls {
             }
         }
         Category::Action
+    }
+
+    /// Codex would ignore the reply to this call, so only a rebuild can show the model its result.
+    pub(super) fn note_given_up(&mut self, call_id: &str) {
+        self.lost_a_result |= self.scripted.contains_key(call_id);
     }
 
     /// Drops script calls that nothing waits for any more, before the host has seen them.

@@ -26,10 +26,13 @@ pub(super) async fn run(provider: &Provider, mut request: Request, events: Event
     let plan = plan(provider, &mut request, &previous).await?;
     let catalog = &plan.catalog;
     let continued = match previous {
-        Previous::Parked(parked) => match parked.tail(&request, &plan) {
-            Ok(tail) => resume(provider, *parked, tail, &request, catalog).await?,
-            Err(reason) => Err(reason),
-        },
+        Previous::Parked(mut parked) => {
+            parked.turn.catch_up();
+            match parked.tail(&request, &plan) {
+                Ok(tail) => resume(provider, *parked, tail, &request, catalog).await?,
+                Err(reason) => Err(reason),
+            }
+        }
         Previous::Failed => Err(Rebuild::Retry),
         Previous::Nothing => Err(Rebuild::NoThread),
     };
@@ -43,11 +46,21 @@ pub(super) async fn run(provider: &Provider, mut request: Request, events: Event
     let _ = events.send(Event::Started(lease));
     let mut turn = match continued {
         Ok(turn) => turn,
-        Err(_) => start(provider, &request, catalog).await?,
+        Err(_) => start(provider, &request, catalog, Replay::Use).await?,
     };
 
-    let mut recorder = Recorder::new(events);
-    let calls = turn.run(catalog, &mut recorder, shared.config.batch_timeout).await?;
+    let (mut recorder, batch_timeout) = (Recorder::new(events), shared.config.batch_timeout);
+    let calls = match turn.run(catalog, &mut recorder, batch_timeout).await {
+        // Encrypted reasoning is only good for the service and the account that made it.
+        Err(Error::Model(cause))
+            if lease != Lease::New && recorder.is_blank() && cause.to_lowercase().contains("encrypted") =>
+        {
+            tracing::warn!("the model's service refused the session's replay state, so the log alone is sent");
+            turn = start(provider, &request, catalog, Replay::SetAside).await?;
+            turn.run(catalog, &mut recorder, batch_timeout).await?
+        }
+        calls => calls?,
+    };
     let (message, calls, usage) = recorder.finish(calls);
     let outcome =
         Outcome { message, calls, usage, lease, catalog: catalog.clone(), turn_completed: turn.thread.completed() };
@@ -86,11 +99,20 @@ async fn resume(
     let images = images::load(tail, request.images.as_ref()).await?;
     turn.thread.begin_step();
     if !turn.is_pending() {
+        // Codex keeps a thread's last effort, so going back to the default means naming it.
+        let effort = match request.effort.clone() {
+            None if turn.has_effort => match default_effort(provider, &turn).await? {
+                None => return Ok(Err(Rebuild::ModelChanged)),
+                default => default,
+            },
+            effort => effort,
+        };
         match turn.thread.inject(&rebuild::items(tail, catalog, Some(&images), Replay::Use)).await {
             Err(Error::Refused { .. }) => return Ok(Err(Rebuild::LogChanged)),
             injected => injected?,
         }
-        begin_turn(provider, &mut turn, request).await?;
+        turn.has_effort = request.effort.is_some();
+        turn.thread.start_turn(effort.as_deref()).await?;
         return Ok(Ok(turn));
     }
 
@@ -99,6 +121,10 @@ async fn resume(
     if rest.iter().any(|entry| matches!(entry, Entry::Assistant(_) | Entry::Result(_))) {
         return Ok(Err(Rebuild::LogChanged));
     }
+    // The rest of that response was written before these messages. Its calls must not run as if they answered them.
+    if turn.is_mid_response() && !rest.is_empty() {
+        return Ok(Err(Rebuild::OutOfStep));
+    }
     // Before the replies: the last of them sets off the model request.
     turn.thread.inject(&rebuild::additions(&rest, catalog, Some(&images))).await?;
     turn.answer(answer.calls().map(|call| call.id.as_str()).zip(outputs), images).await?;
@@ -106,7 +132,7 @@ async fn resume(
 }
 
 /// Starts a thread, and gives it the whole log.
-async fn start(provider: &Provider, request: &Request, catalog: &Catalog) -> Result<Turn, Error> {
+async fn start(provider: &Provider, request: &Request, catalog: &Catalog, replay: Replay) -> Result<Turn, Error> {
     let (instructions, entries) = (request.log.instructions(), request.log.body());
     let spec = ThreadSpec {
         catalog,
@@ -114,10 +140,14 @@ async fn start(provider: &Provider, request: &Request, catalog: &Catalog) -> Res
         instructions: &instructions,
         auxiliary: request.purpose.is_some(),
     };
-    let images = images::load(entries, request.images.as_ref()).await?;
+    let images = match images::load(entries, request.images.as_ref()).await {
+        // The host's compaction must get through, since it is the way out of this very error.
+        Err(Error::ContextOverflow(_)) if spec.auxiliary => images::load(entries, None).await?,
+        images => images?,
+    };
     let thread = Thread::start(provider.connection().await?, &provider.0.config, &spec).await?;
 
-    let items = rebuild::items(entries, catalog, Some(&images), Replay::Use);
+    let items = rebuild::items(entries, catalog, Some(&images), replay);
     match thread.inject(&items).await {
         // Damage inside a replayed item shows only when Codex reads it.
         Err(Error::Refused { .. }) if items.iter().any(|item| matches!(item, Item::Replayed(_))) => {
@@ -126,18 +156,12 @@ async fn start(provider: &Provider, request: &Request, catalog: &Catalog) -> Res
         }
         injected => injected?,
     }
-    let mut turn = Turn::new(thread);
-    begin_turn(provider, &mut turn, request).await?;
-    Ok(turn)
+    thread.start_turn(request.effort.as_deref()).await?;
+    Ok(Turn::new(thread, request.effort.is_some()))
 }
 
-async fn begin_turn(provider: &Provider, turn: &mut Turn, request: &Request) -> Result<(), Error> {
-    let mut effort = request.effort.clone();
-    // Codex keeps a thread's last effort, so going back to the default means naming it.
-    if std::mem::replace(&mut turn.has_effort, effort.is_some()) && effort.is_none() {
-        let started = &turn.thread.started;
-        let model = provider.model(Some(&started.model)).await?;
-        effort = started.reasoning_effort.clone().or_else(|| model?.default_effort.clone());
-    }
-    turn.thread.start_turn(effort.as_deref()).await
+async fn default_effort(provider: &Provider, turn: &Turn) -> Result<Option<String>, Error> {
+    let started = &turn.thread.started;
+    let model = provider.model(Some(&started.model)).await?;
+    Ok(started.reasoning_effort.clone().or_else(|| model?.default_effort.clone()))
 }

@@ -62,8 +62,14 @@ impl Provider {
     ///
     /// If Codex cannot be started, or does not answer.
     pub async fn models(&self) -> Result<&[Model], Error> {
-        let list = || async { client::list_models(&*self.connection().await?, &self.0.config).await };
-        self.0.models.get_or_try_init(list).await.map(Vec::as_slice)
+        if !self.0.models.initialized() {
+            self.detached(|provider| async move {
+                let list = || async { client::list_models(&*provider.connection().await?, &provider.0.config).await };
+                provider.0.models.get_or_try_init(list).await.map(drop)
+            })
+            .await?;
+        }
+        Ok(self.0.models.get().map_or(&[], Vec::as_slice))
     }
 
     /// The model whose window and abilities Codex assumes for `id`, or its default model for `None`. An unknown model
@@ -94,7 +100,16 @@ impl Provider {
 
     pub(super) async fn connection(&self) -> Result<Arc<Connection>, Error> {
         self.0.sweeper.call_once(|| self.spawn_sweeper());
-        self.0.launcher.connection(&self.0.config).await
+        self.detached(|Self(shared)| async move { shared.launcher.connection(&shared.config).await }).await
+    }
+
+    /// Runs work that other sessions may be waiting for in a task, so that it goes on if its own caller is not polled.
+    async fn detached<T, F>(&self, work: impl FnOnce(Self) -> F) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        tokio::spawn(work(self.clone())).await.unwrap_or(Err(Error::ShutDown))
     }
 
     fn spawn_sweeper(&self) {

@@ -24,10 +24,11 @@ pub(super) async fn load(entries: &[Arc<Entry>], loader: Option<&ImageLoader>) -
         }
         bytes += image.resolve(Some(&images)).map_or(0, |url| url.len() / 4 * 3);
         if bytes > limits::STEP_IMAGE_BYTES {
-            return Err(Error::TooLarge {
-                what: "the sum of the images in this step",
-                limit: limits::STEP_IMAGE_BYTES,
-            });
+            // An overflow, since compacting is the one thing that a host can do about the images in its history.
+            return Err(Error::ContextOverflow(format!(
+                "its images have more than {} bytes",
+                limits::STEP_IMAGE_BYTES
+            )));
         }
     }
     Ok(images)

@@ -33,7 +33,7 @@ pub enum Rebuild {
     ProcessEnded,
     /// The tools, skills, mapping or policies changed. Codex cannot change a thread's tools.
     CatalogChanged,
-    /// The model changed.
+    /// The model changed, or the effort went back to a default that Codex does not name.
     ModelChanged,
     /// The system prompt changed.
     InstructionsChanged,
@@ -41,8 +41,9 @@ pub enum Rebuild {
     LogChanged,
     /// The last step is being sent again, or failed or was interrupted.
     Retry,
-    /// The thread would not show the model every logged result: its turn ended first, or two calls shared an id.
-    ResultsUndelivered,
+    /// The thread would not show the model the log as it is: a script did not wait for a result, two calls shared an id,
+    /// or the last step ended before its response did.
+    OutOfStep,
 }
 
 impl fmt::Display for Lease {
@@ -57,7 +58,7 @@ impl fmt::Display for Lease {
             Self::Rebuilt(Rebuild::InstructionsChanged) => "rebuilt: the instructions changed",
             Self::Rebuilt(Rebuild::LogChanged) => "rebuilt: the log was edited, compacted or forked",
             Self::Rebuilt(Rebuild::Retry) => "rebuilt: the last step did not reach the log",
-            Self::Rebuilt(Rebuild::ResultsUndelivered) => "rebuilt: the thread could not take every result",
+            Self::Rebuilt(Rebuild::OutOfStep) => "rebuilt: the thread was out of step with the log",
         })
     }
 }
@@ -88,7 +89,7 @@ impl Parked {
             Some((Entry::Assistant(_), _)) => return Err(Rebuild::LogChanged),
             _ => return Err(Rebuild::Retry),
         };
-        require(self.turn.can_continue(), Rebuild::ResultsUndelivered)?;
+        require(self.turn.can_continue(), Rebuild::OutOfStep)?;
         Ok(tail)
     }
 }

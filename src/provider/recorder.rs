@@ -53,10 +53,22 @@ impl Recorder {
     /// Ends a block whose whole text is known. A model provider need not stream, so some of it may be new.
     pub(super) fn complete(&mut self, kind: DeltaKind, whole: &str) {
         let streamed = self.open.as_ref().filter(|(open, _)| *open == kind).map_or("", |(_, text)| text);
-        if let Some(rest) = whole.strip_prefix(streamed) {
-            self.delta(kind, rest.to_owned());
+        match (whole.strip_prefix(streamed), &mut self.open) {
+            (Some(rest), _) => self.delta(kind, rest.to_owned()),
+            // Codex keeps some markup out of its deltas. The log must hold what the thread does.
+            (None, Some((DeltaKind::Text, text))) => whole.clone_into(text),
+            (None, _) => {}
         }
         self.close_block();
+    }
+
+    pub(super) fn is_mid_text(&self) -> bool {
+        matches!(self.open, Some((DeltaKind::Text, _)))
+    }
+
+    /// Whether the model has produced nothing in this step.
+    pub(super) fn is_blank(&self) -> bool {
+        self.items.is_empty() && self.open.is_none()
     }
 
     fn close_block(&mut self) {

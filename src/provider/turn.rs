@@ -29,11 +29,21 @@ pub(super) struct Turn {
     /// Whether a model response has begun and not ended.
     streaming: bool,
     held: bool,
+    /// Whether the last step ended in the middle of some words, which the host has logged and the thread has not.
+    cut_off_words: bool,
 }
 
 impl Turn {
-    pub(super) fn new(thread: Thread) -> Self {
-        Self { thread, has_effort: false, calls: Calls::default(), pending: false, streaming: false, held: false }
+    pub(super) fn new(thread: Thread, has_effort: bool) -> Self {
+        Self {
+            thread,
+            has_effort,
+            calls: Calls::default(),
+            pending: false,
+            streaming: false,
+            held: false,
+            cut_off_words: false,
+        }
     }
 
     pub(super) fn is_pending(&self) -> bool {
@@ -42,7 +52,21 @@ impl Turn {
 
     /// Whether the thread holds, or will hold, every result that the log does.
     pub(super) fn can_continue(&self) -> bool {
-        !self.calls.lost_a_result() && self.pending == self.thread.is_running()
+        !self.calls.lost_a_result() && !self.cut_off_words && self.pending == self.thread.is_running()
+    }
+
+    /// Whether the last step ended before the model's response did, so that more calls of that response may follow.
+    pub(super) fn is_mid_response(&self) -> bool {
+        self.streaming
+    }
+
+    /// Takes note of calls that their script gave up on while the host was running them.
+    pub(super) fn catch_up(&mut self) {
+        for event in self.thread.arrived() {
+            if let ThreadEvent::CallbackEnded(call_id) = event {
+                self.calls.note_given_up(call_id);
+            }
+        }
     }
 
     /// Answers the last step's handoffs, by call id.
@@ -77,7 +101,7 @@ impl Turn {
                 (true, false, false) => None,
             };
             let Some(event) = event.transpose()? else {
-                self.pending = true;
+                (self.pending, self.cut_off_words) = (true, recorder.is_mid_text());
                 return Ok(self.calls.hand_off());
             };
 
@@ -101,10 +125,8 @@ impl Turn {
                 ThreadEvent::Approval(request) => recorder.emit(Event::Approval(request)),
                 ThreadEvent::Action(action) => recorder.action(action),
                 // Codex's retry would say it all again, after what the host has already shown.
-                ThreadEvent::Retrying(action) if partial => {
-                    return Err(Error::Transport(action.payload["message"].as_str().unwrap_or_default().to_owned()));
-                }
-                ThreadEvent::Retrying(action) => {
+                ThreadEvent::Retrying(_, cause) if partial => return Err(cause),
+                ThreadEvent::Retrying(action, _) => {
                     self.streaming = false;
                     recorder.action(action);
                 }

@@ -8,12 +8,13 @@ use typed_builder::TypedBuilder;
 use super::{
     Problem,
     mcp_config::{self, Origin, ServerConfig},
-    mcp_server::{Server, without_addresses},
+    mcp_server::Server,
     mcp_tools, plugin,
     skills::{Root, SkillFiles},
 };
 use crate::{
     catalog::{Exposure, Source},
+    client::redact,
     tools::{BoundTool, Toolbox},
 };
 
@@ -59,6 +60,8 @@ struct Running {
     config: ServerConfig,
     server: Arc<Server>,
     tools: Vec<BoundTool>,
+    /// The server's count of list changes when `tools` was asked for.
+    listed_at: usize,
     /// Names in the settings that the server does not list.
     unknown_names: Vec<Problem>,
 }
@@ -98,7 +101,7 @@ impl Sources {
     pub async fn add_to(&mut self, mut toolbox: Toolbox) -> Toolbox {
         let exited = self.servers.extract_if(.., |running| !running.server.is_up());
         self.problems.extend(exited.map(|running| Problem::new(Source::Server(running.config.name), "it has exited")));
-        let changed = self.servers.iter().filter(|running| running.server.list_changed());
+        let changed = self.servers.iter().filter(|running| running.server.list_changes() != running.listed_at);
         let listing: Vec<_> = changed
             .map(|running| {
                 list(running.config.clone(), Some(Arc::clone(&running.server)), self.locations.startup_timeout)
@@ -145,7 +148,7 @@ impl Sources {
             self.servers.retain(|running| running.config.name != name);
             match listed {
                 Ok(running) => self.servers.push(running),
-                Err(cause) => self.problems.push(Problem::new(Source::Server(name), without_addresses(&cause))),
+                Err(cause) => self.problems.push(Problem::new(Source::Server(name), redact(&cause))),
             }
         }
         self.servers.sort_by(|a, b| a.config.name.cmp(&b.config.name));
@@ -164,7 +167,7 @@ async fn list(
             Some(server) => server,
             None => Server::start(&config).await?,
         };
-        let listed = server.tools().await?;
+        let (listed_at, listed) = (server.list_changes(), server.tools().await?);
         let unknown = config.named_tools().filter(|&name| listed.iter().all(|tool| tool.name != *name));
         let problem = |name| {
             Problem::new(
@@ -173,7 +176,7 @@ async fn list(
             )
         };
         let (unknown_names, tools) = (unknown.map(problem).collect(), mcp_tools::bind(&listed, &config, &server));
-        Ok(Running { config, server, tools, unknown_names })
+        Ok(Running { config, server, tools, listed_at, unknown_names })
     };
     let late = |_| Err(format!("it did not list its tools within {timeout:?}; `startup_timeout_sec` gives it longer"));
     (name, tokio::time::timeout(timeout, listing).await.unwrap_or_else(late))

@@ -6,7 +6,7 @@ use std::{
     process::Stdio,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -46,12 +46,12 @@ pub(super) struct Server {
 
 #[derive(Default)]
 struct Listener {
-    list_changed: AtomicBool,
+    list_changes: AtomicUsize,
 }
 
 impl ClientHandler for Listener {
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.list_changed.store(true, Ordering::Relaxed);
+        self.list_changes.fetch_add(1, Ordering::Relaxed);
     }
 }
 
@@ -68,8 +68,9 @@ impl Server {
         !self.service.is_closed() && !self.service.is_transport_closed()
     }
 
-    pub(super) fn list_changed(&self) -> bool {
-        self.service.service().list_changed.load(Ordering::Relaxed)
+    /// How often it has announced a new tool list.
+    pub(super) fn list_changes(&self) -> usize {
+        self.service.service().list_changes.load(Ordering::Relaxed)
     }
 
     /// Every page of its tool list.
@@ -77,7 +78,6 @@ impl Server {
         if self.service.peer_info().is_some_and(|info| info.capabilities.tools.is_none()) {
             return Ok(Vec::new());
         }
-        self.service.service().list_changed.store(false, Ordering::Relaxed);
         let listed = self.service.list_all_tools_with_max_pages(MAX_PAGES).await;
         listed.map(|list| list.items).map_err(|error| format!("it did not list its tools: {error}"))
     }
@@ -177,12 +177,4 @@ async fn connect(url: &str, config: &ServerConfig) -> Result<RunningService<Role
         StreamableHttpClientTransportConfig::with_uri(url).custom_headers(headers),
     );
     Listener::default().serve(transport).await.map_err(|error| format!("it could not be reached: {error}"))
-}
-
-/// An HTTP error quotes its address, and some servers take their key in that.
-pub(super) fn without_addresses(message: &str) -> String {
-    let hide = |word: &str| {
-        if word.contains("://") { format!("[address]{}", &word[word.trim_end().len()..]) } else { word.to_owned() }
-    };
-    message.split_inclusive(char::is_whitespace).map(hide).collect()
 }

@@ -9,10 +9,11 @@ use serde_json::Value;
 use super::{
     Problem,
     mcp_config::{ApprovalMode, ServerConfig},
-    mcp_server::{Server, without_addresses},
+    mcp_server::Server,
 };
 use crate::{
     catalog::{Approval, Policy, Source, ToolSpec},
+    client::redact,
     content::{Content, Image, Output},
     tools::BoundTool,
 };
@@ -40,7 +41,7 @@ pub(super) fn bind(tools: &[Tool], config: &ServerConfig, server: &Arc<Server>) 
         let (server, name) = (Arc::clone(server), tool.name.to_string());
         BoundTool::from_spec(spec(format!("{prefix}__{name}"), tool, config), move |arguments| {
             let (server, name) = (Arc::clone(&server), name.clone());
-            async move { server.call(name, arguments).await.map(output).map_err(|error| without_addresses(&error)) }
+            async move { server.call(name, arguments).await.map(output).map_err(|error| redact(&error)) }
         })
     };
     tools.iter().filter(|tool| config.offers(&tool.name)).map(bind).collect()

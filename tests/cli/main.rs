@@ -10,6 +10,7 @@ mod mcp;
 mod plugins;
 mod serve;
 mod serve_rig;
+mod serve_stress;
 mod setup;
 mod skills;
 mod support;

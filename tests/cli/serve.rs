@@ -1,9 +1,5 @@
 use crate::{serve_rig::*, support::*};
 
-fn result(id: &Value, text: &str) -> Value {
-    json!({ "role": "tool", "toolCallId": id, "isError": false, "content": [{ "type": "text", "text": text }] })
-}
-
 fn catalog(names: &[&str]) -> Value {
     let mut message = user("Skills.");
     message["source"] = json!({ "kind": "skill-catalog", "entries": names.iter().map(|name| json!({ "name": name, "description": "" })).collect::<Vec<_>>() });
@@ -167,11 +163,11 @@ async fn a_cancelled_request_finishes_once_and_its_session_is_free_for_the_next_
 }
 
 #[tokio::test]
-async fn bad_lines_get_an_error_and_other_sessions_go_on() {
+async fn bad_lines_and_one_past_the_limit_get_an_error_and_other_sessions_go_on() {
     let mut serve = Serve::start().await;
     let deep =
         format!(r#"{{"id":5,"method":"generate","params":{{"messages":[{}{}]}}}}"#, "[".repeat(9000), "]".repeat(9000));
-    let endless = vec![b' '; codex_dynamic_tools::limits::LINE_BYTES + 1];
+    let endless = [br#"{"id":9,"#.to_vec(), vec![b' '; codex_dynamic_tools::limits::LINE_BYTES]].concat();
     let lines: [(&[u8], Value); 7] = [
         (b"secret", json!(null)),
         (b"\xff\xfe", json!(null)),
@@ -179,7 +175,7 @@ async fn bad_lines_get_an_error_and_other_sessions_go_on() {
         (br#"{"id":"three","method":"dance"}"#, json!("three")),
         (br#"{"id":4,"method":"release","params":{}}"#, json!(4)),
         (br#"{"method":"generate","params":{"messages":[]}}"#, json!(null)),
-        (&endless, json!(null)),
+        (&endless, json!(9)),
     ];
     for (line, id) in lines {
         serve.send_bytes(line).await;

@@ -19,6 +19,10 @@ pub fn user(text: &str) -> Value {
     json!({ "role": "user", "content": [{ "type": "text", "text": text }], "source": { "kind": "user" } })
 }
 
+pub fn result(id: &Value, text: &str) -> Value {
+    json!({ "role": "tool", "toolCallId": id, "isError": false, "content": [{ "type": "text", "text": text }] })
+}
+
 pub fn request(session: &str, messages: impl IntoIterator<Item = Value>) -> Value {
     let tool = |name| json!({ "name": name, "description": "A tool.", "parameters": { "type": "object", "required": ["name"] } });
     let messages = Vec::from_iter(messages);

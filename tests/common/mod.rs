@@ -24,3 +24,18 @@ pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 pub fn signal(pid: u32, signal: &str) -> bool {
     std::process::Command::new("kill").args([signal, &pid.to_string()]).output().unwrap().status.success()
 }
+
+/// The size of a test that also has a long form.
+pub fn scale(variable: &str, quick: usize) -> usize {
+    std::env::var(variable).map_or(quick, |value| value.parse().unwrap())
+}
+
+/// Seeded numbers from 0 to 1.
+pub fn fractions(seed: u64) -> impl FnMut() -> f64 {
+    use proptest::{
+        strategy::{Strategy, ValueTree},
+        test_runner::{Config, RngSeed, TestRunner},
+    };
+    let mut runner = TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
+    move || (0.0..1.0_f64).new_tree(&mut runner).unwrap().current()
+}

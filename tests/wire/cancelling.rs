@@ -105,6 +105,17 @@ async fn a_result_that_comes_twice_or_from_another_epoch_does_not_answer_the_pen
 }
 
 #[tokio::test]
+async fn a_step_that_is_left_while_codex_starts_holds_up_no_other_session() {
+    for exposure in [Exposure::DIRECT, Exposure::DEFERRED] {
+        let mut host = Host::new(&[]).await;
+        host.tools = Inventory::new([spec("read").with_policy(exposed(exposure))]);
+        let mut left = host.provider.step(Request::builder().log(&host.log).tools(&host.tools).build());
+        drop_after(0, left.next()).await;
+        host.turn([say("Done.")]).await;
+    }
+}
+
+#[tokio::test]
 async fn a_step_that_nobody_reads_holds_up_no_other_session() {
     let mut host = Host::new(&[]).await;
     let words = "word ".repeat(20_000);

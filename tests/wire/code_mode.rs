@@ -90,8 +90,21 @@ async fn a_result_that_the_model_did_not_wait_for_reaches_it_in_the_next_turn() 
     host.turn([say("Now I see it.")]).await;
     assert_eq!(
         (host.lease(), host.sent().outputs().pop().unwrap()),
-        (Lease::Rebuilt(Rebuild::ResultsUndelivered), "read {}".to_owned())
+        (Lease::Rebuilt(Rebuild::OutOfStep), "read {}".to_owned())
     );
+}
+
+#[tokio::test]
+async fn a_result_that_its_script_gave_up_on_is_shown_where_codex_says_so() {
+    let mut host = host().await;
+    host.round([script(
+        "await Promise.race([host.read({}), new Promise(done => setTimeout(done, 1000))]); text('gave up')",
+    )])
+    .await;
+    tokio::time::sleep(Duration::from_millis(2500)).await;
+    host.turn([say("Done.")]).await;
+    let expected = if host.is_old_codex().await { "gave up" } else { "read {}" };
+    assert!(host.sent().outputs().pop().unwrap().ends_with(expected), "{:?}", host.sent().outputs());
 }
 
 #[tokio::test]

@@ -3,11 +3,6 @@ use std::{
     time::Duration,
 };
 
-use proptest::{
-    strategy::{Strategy, ValueTree},
-    test_runner::{Config, RngSeed, TestRunner},
-};
-
 use crate::support::*;
 
 /// Runs the turn to its end. Returns how often it failed on the way.
@@ -30,7 +25,7 @@ async fn killing_codex_at_any_point_of_a_round_trip_loses_no_result_and_repeats_
         _ => say("Done."),
     });
     let provider = kit.provider();
-    let mut runner = TestRunner::new(Config { rng_seed: RngSeed::Fixed(3), ..Config::default() });
+    let mut fraction = fractions(3);
     let (kills, mut span, mut failed_steps) = (scale("KILLS", 25), None::<Duration>, 0);
 
     // The first round is not killed. It measures how long a round takes, so that the kills cover all of it.
@@ -52,7 +47,7 @@ async fn killing_codex_at_any_point_of_a_round_trip_loses_no_result_and_repeats_
             assert_eq!(*marks.lock().unwrap(), [0, 1, 2]);
             failures
         };
-        let at = span.map(|span| span.mul_f64((0.0..1.0_f64).new_tree(&mut runner).unwrap().current()));
+        let at = span.map(|span| span.mul_f64(fraction()));
         let killer = tokio::task::spawn_blocking(move || {
             at.inspect(|at| std::thread::sleep(*at)).is_none_or(|_| signal(pid, "-KILL"))
         });

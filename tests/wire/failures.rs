@@ -30,6 +30,7 @@ async fn each_failure_of_the_model_has_its_type_and_the_session_goes_on() {
         (Reply::http_error(400, "invalid_value"), "Model", false),
         (Reply::http_error(400, "context_length_exceeded"), "ContextOverflow", false),
         (failed("context_length_exceeded", "Too long."), "ContextOverflow", false),
+        (Reply::http_error(408, "timeout"), "Transport", true),
         (Reply::http_error(429, "slow"), "RateLimit", true),
         (failed("rate_limit_exceeded", "Rate limit reached."), "RateLimit", true),
         (Reply::http_error(429, "usage_limit_reached"), "Quota", false),
@@ -69,10 +70,45 @@ async fn a_missing_codex_says_how_to_install_it() {
 
 #[tokio::test]
 async fn a_broken_config_is_named_without_its_secrets() {
+    for broken in
+        ["experimental_bearer_token = \"hunter2", "[mcp_servers.git]\ncommand = \"true\"\nenv = \"TOKEN=hunter2\""]
+    {
+        let mut host = Host::new(&[]).await;
+        append_config(&host.kit, broken);
+        let error = host.try_step([]).await.unwrap_err().to_string();
+        assert!(["config.toml", "mcp_servers.git.env"].iter().any(|place| error.contains(place)), "{error}");
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_key_in_the_models_address_reaches_neither_an_error_nor_the_log() {
+    let mut host = with_retries(FOREVER).await;
+    append_config(&host.kit, r#"query_params = { key = "hunter2" }"#);
+    host.turn([Reply::http_error(502, "bad_gateway"), say("Done.")]).await;
+    assert!(host.actions().len() == 1 && !json!(host.log).to_string().contains("hunter2"));
+    let error = host.try_step(vec![Reply::http_error(401, "invalid_api_key"); 3]).await.unwrap_err().to_string();
+    assert!(error.contains("http://127.0.0.1") && !error.contains("hunter2"), "{error}");
+}
+
+#[tokio::test]
+async fn reasoning_that_the_service_cannot_decrypt_is_set_aside() {
     let mut host = Host::new(&[]).await;
-    append_config(&host.kit, "experimental_bearer_token = \"hunter2");
-    let error = host.try_step([]).await.unwrap_err().to_string();
-    assert!(error.contains("config.toml") && !error.contains("hunter2"), "{error}");
+    host.turn([Reply::new().think("Another account's.").say("Hello.")]).await;
+    host.provider.release("session");
+    host.turn([Reply::http_error(400, "invalid_encrypted_content"), say("Still here.")]).await;
+    assert!(
+        host.sent().items().all(|item| item["type"] != "reasoning") && host.sent().messages("assistant") == ["Hello."]
+    );
+}
+
+#[tokio::test]
+async fn a_permanent_failure_stays_permanent_after_some_text() {
+    let mut host = with_retries(FOREVER).await;
+    let filtered =
+        json!({ "type": "response.incomplete", "response": { "incomplete_details": { "reason": "content_filter" } } });
+    let error = host.try_step([say("Some").event(filtered).disconnect()]).await.unwrap_err();
+    assert!(!error.is_retryable() && error.to_string().contains("content_filter"), "{error:?}");
 }
 
 #[tokio::test]
@@ -107,6 +143,18 @@ async fn a_call_that_comes_after_a_long_silence_takes_the_next_step_and_no_extra
     assert_eq!(host.round([slow]).await, ["read 1"]);
     assert_eq!(host.turn([say("Done.")]).await, ["read 2"]);
     assert_eq!((host.lease(), host.requests(), host.sent().outputs().len()), (Lease::Continued, 2, 2));
+}
+
+#[tokio::test]
+async fn the_rest_of_a_slow_response_is_dropped_if_the_host_has_spoken_or_shown_half_of_its_words() {
+    let mut host = with_retries(Duration::from_millis(200)).await;
+    host.round([call("read").pause(Duration::from_secs(2)).call("read", json!("stale"))]).await;
+    host.log.push(Entry::user("Stop."));
+    assert!(host.turn([say("Stopped.")]).await.is_empty());
+    assert_eq!(host.lease(), Lease::Rebuilt(Rebuild::OutOfStep));
+
+    host.turn([call("read").begin_saying("Half").pause(FOREVER), say("Done.")]).await;
+    assert_eq!(host.sent().messages("assistant"), ["Stopped.", "Half"]);
 }
 
 #[tokio::test]

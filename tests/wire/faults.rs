@@ -170,7 +170,7 @@ async fn fault_11_a_reused_call_id_keeps_each_call_with_its_own_result() {
 
     // Within one response, Codex would cancel the first.
     host.turn([same_id(same_id(Reply::new(), 3), 4), say("Done.")]).await;
-    assert_eq!(host.lease(), Lease::Rebuilt(Rebuild::ResultsUndelivered));
+    assert_eq!(host.lease(), Lease::Rebuilt(Rebuild::OutOfStep));
     assert_eq!((host.sent().outputs(), host.requests()), ((1..=4).map(|n| format!("read {n}")).collect(), 5));
 }
 

@@ -44,6 +44,33 @@ async fn words_that_the_model_sends_through_codexs_own_tool_reach_the_user_and_r
 }
 
 #[tokio::test]
+async fn markup_that_codex_hides_and_a_call_that_it_never_answers_are_rebuilt_as_they_were() {
+    let mut host = Host::new(&["read"]).await;
+    let custom =
+        json!({ "type": "custom_tool_call", "call_id": "c", "namespace": NAMESPACE, "name": "read", "input": "" });
+    let replies =
+        [Reply::new().item(custom), Reply::new().think("Kept.").say("a <oai-mem-citation>x</oai-mem-citation> b")];
+    host.turn(replies).await;
+    assert_eq!(host.actions()[0].category, Category::Refusal);
+    host.turn([say("Live.")]).await;
+    let live = conversation(&host.sent());
+    host.provider.release("session");
+    host.turn([say("Rebuilt.")]).await;
+    assert_eq!(conversation(&host.sent())[..live.len()], live);
+}
+
+#[tokio::test]
+async fn an_unlisted_model_goes_back_to_no_effort() {
+    let mut host = Host::new(&[]).await;
+    host.model = Some("unknown-model".into());
+    for effort in [Some("high"), None] {
+        host.effort = effort.map(str::to_owned);
+        host.turn([say("Done.")]).await;
+        assert_eq!(host.sent().body()["reasoning"]["effort"], json!(effort));
+    }
+}
+
+#[tokio::test]
 async fn anything_but_growth_rebuilds_and_the_step_says_why() {
     let mut host = Host::new(&["read"]).await;
     host.turn([say("First.")]).await;
@@ -161,7 +188,7 @@ async fn image_bytes_past_the_limit_are_refused_before_anything_is_sent() {
     let mut bytes = b"GIF89a\x02\x00\x02\x00".to_vec();
     bytes.resize(1 << 20, 0);
     host.log.push(Entry::User(vec![Image::from_bytes(&bytes).unwrap().into(); 129]));
-    assert!(matches!(host.try_step([]).await, Err(Error::TooLarge { .. })));
+    assert!(matches!(host.try_step([]).await, Err(Error::ContextOverflow(cause)) if cause.contains("its images")));
     assert_eq!(host.requests(), 0);
 }
 

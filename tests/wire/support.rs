@@ -38,11 +38,6 @@ pub fn call(name: &str) -> Reply {
     Reply::new().call(name, json!({}))
 }
 
-/// The size of a test that also has a long form.
-pub fn scale(variable: &str, quick: usize) -> usize {
-    std::env::var(variable).map_or(quick, |value| value.parse().unwrap())
-}
-
 pub fn append_config(kit: &TestKit, toml: &str) {
     writeln!(fs::OpenOptions::new().append(true).open(kit.home().join("config.toml")).unwrap(), "{toml}").unwrap();
 }

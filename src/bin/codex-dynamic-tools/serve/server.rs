@@ -10,7 +10,11 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 use tokio::task::JoinHandle;
 
-use super::{images::Images, models, stdio::Output};
+use super::{
+    images::Images,
+    models,
+    stdio::{Output, Unreadable},
+};
 
 #[derive(Deserialize)]
 struct Message<P> {
@@ -60,11 +64,11 @@ impl Server {
         }
     }
 
-    pub async fn handle(&mut self, line: Result<String, String>) {
+    pub async fn handle(&mut self, line: Result<String, Unreadable>) {
         let line = match line {
             Ok(line) if line.trim().is_empty() => return,
             Ok(line) => line,
-            Err(cause) => return self.reply(Value::Null, async { Err(Failure::invalid(cause)) }),
+            Err(Unreadable { id, cause }) => return self.reply(id, async { Err(Failure::invalid(cause)) }),
         };
         // A whole history may be in the line, so it is first read in one pass as what it nearly always is.
         if let Ok(mut message) = serde_json::from_str::<Message<Generate<'_>>>(&line)

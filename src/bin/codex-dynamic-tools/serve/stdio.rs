@@ -15,8 +15,23 @@ const BUFFER: usize = 256 * 1024;
 /// A host that reads slowly holds the steps back beyond this many lines.
 const BACKLOG: usize = 1024;
 
+/// A line that cannot be read.
+pub struct Unreadable {
+    /// Its id, if that is the first thing in it.
+    pub id: Value,
+    pub cause: String,
+}
+
+impl Unreadable {
+    fn new(line: &[u8], cause: String) -> Self {
+        let start = line.strip_prefix(br#"{"id":"#).unwrap_or_default();
+        let id = serde_json::Deserializer::from_slice(&start[..start.len().min(256)]).into_iter().next();
+        Self { id: id.and_then(Result::ok).unwrap_or_default(), cause }
+    }
+}
+
 /// Each line of stdin, or why it cannot be read.
-pub fn input() -> mpsc::Receiver<Result<String, String>> {
+pub fn input() -> mpsc::Receiver<Result<String, Unreadable>> {
     let (sender, lines) = mpsc::channel(1);
     thread::spawn(move || {
         let mut stdin = BufReader::with_capacity(BUFFER, io::stdin());
@@ -25,17 +40,17 @@ pub fn input() -> mpsc::Receiver<Result<String, String>> {
     lines
 }
 
-fn next_line(stdin: &mut impl BufRead) -> Option<Result<String, String>> {
+fn next_line(stdin: &mut impl BufRead) -> Option<Result<String, Unreadable>> {
     let mut line = Vec::new();
     stdin.take(LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).ok().filter(|&read| read > 0)?;
     if line.len() > LINE_BYTES {
         if !line.ends_with(b"\n") {
             stdin.skip_until(b'\n').ok()?;
         }
-        return Some(Err(format!("the line is longer than {LINE_BYTES} bytes")));
+        return Some(Err(Unreadable::new(&line, format!("the line is longer than {LINE_BYTES} bytes"))));
     }
     mend_surrogates(&mut line);
-    Some(String::from_utf8(line).map_err(|_| "the line is not UTF-8".to_owned()))
+    Some(String::from_utf8(line).map_err(|error| Unreadable::new(error.as_bytes(), "the line is not UTF-8".to_owned())))
 }
 
 /// A JavaScript string can hold half a surrogate pair, as when a tool's output is cut in the middle of an emoji. JSON can

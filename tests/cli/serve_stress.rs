@@ -1,0 +1,96 @@
+//! `serve` under repeated crashes and over a long run. `docs/limits.md` has the long forms.
+#![cfg(target_os = "linux")]
+
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
+
+use crate::{serve_rig::*, support::*};
+
+async fn start() -> Serve {
+    let serve = Serve::start().await;
+    serve.kit.model.respond_with(|request| match request.outputs().pop() {
+        Some(output) => say(&output),
+        None => Reply::new().call_raw("c", Some("deepseek_harness"), "read", "{}"),
+    });
+    serve
+}
+
+/// One tool round trip, with retries as Harness makes them. Returns how many steps failed.
+async fn round_trip(serve: &mut Serve, session: &str) -> usize {
+    let (mut messages, mut failures) = (vec![user("Go.")], 0);
+    while messages.len() < 4 {
+        let stream = serve.generate(1, request(session, messages.clone()), []).await;
+        if stream.code() == "TRANSPORT" {
+            failures += 1;
+            assert!(failures < 3);
+            continue;
+        }
+        messages.push(stream.message());
+        messages.extend((messages.len() == 2).then(|| result(&json!("c"), session)));
+    }
+    assert_eq!(messages[3]["content"], json!([{ "type": "text", "text": session }]));
+    failures
+}
+
+/// `serve`'s Codex, after a round trip has made sure that there is one.
+async fn codex(serve: &mut Serve) -> u32 {
+    round_trip(serve, "warm-up").await;
+    let is_server =
+        |pid: &u32| fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.contains("app-server"));
+    processes_of(&serve.kit).into_iter().find(is_server).unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn killing_codex_at_any_point_costs_at_most_a_retry() {
+    let (mut serve, mut fraction, kills, mut failures) = (start().await, fractions(5), scale("KILLS", 10), 0);
+    codex(&mut serve).await;
+    let started = Instant::now();
+    round_trip(&mut serve, "measure").await;
+    let span = started.elapsed();
+
+    for kill in 0..kills {
+        let (pid, at) = (codex(&mut serve).await, span.mul_f64(fraction()));
+        let killer = tokio::task::spawn_blocking(move || {
+            std::thread::sleep(at);
+            signal(pid, "-KILL")
+        });
+        failures += round_trip(&mut serve, &kill.to_string()).await;
+        assert!(killer.await.unwrap());
+        eventually("the killed Codex is reaped", || !signal(pid, "-0")).await;
+    }
+    println!("{kills} kills through serve: {failures} steps failed and were retried");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_soak_with_leases_coming_and_going_ends_flat() {
+    fn kib_and_files(pid: u32) -> [usize; 2] {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        let kib = status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap();
+        [kib.parse().unwrap(), fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()]
+    }
+    let (mut serve, steps) = (start().await, scale("SOAK_STEPS", 400));
+    let processes = [serve.child.id().unwrap(), codex(&mut serve).await];
+
+    let mut samples = Vec::new();
+    for session in 1..=steps / 2 {
+        assert_eq!(round_trip(&mut serve, &session.to_string()).await, 0);
+        serve.kit.model.take_requests();
+        // Eight sessions are alive at any time.
+        serve
+            .send(json!({ "method": "release", "params": { "sessionId": session.saturating_sub(8).to_string() } }))
+            .await;
+        if session % (steps / 8) == 0 {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            samples.push(processes.map(kib_and_files));
+            println!("{} steps: [KiB, files] of serve and of Codex: {:?}", session * 2, samples.last().unwrap());
+        }
+    }
+    // Against the half-way mark. Codex 0.147.0 keeps every thread, and fails this.
+    for (([kib, files], [half_way_kib, half_way_files]), slack) in
+        samples[3].into_iter().zip(samples[1]).zip([512, 16 * 1024])
+    {
+        assert!(kib <= half_way_kib + slack && files <= half_way_files + 8, "{samples:?}");
+    }
+}
