@@ -81,6 +81,19 @@ async fn the_plugin_installs_into_a_profile() {
 }
 
 #[tokio::test]
+async fn a_plugin_that_cannot_load_or_start_fails_the_task_and_no_other_route_is_tried() {
+    let mut harness = Harness::new().await;
+    let config = json!({ "route": "codex", "command": "/nowhere/codex-dynamic-tools", "args": [] });
+    harness.patch(json!({ "id": "codex-dynamic-tools", "config": config }));
+    let moved = run(harness.headless().arg("Go.")).await;
+    assert!(!moved.ok && moved.err.contains("harness setup` again"), "{}", moved.err);
+
+    fs::remove_file(harness.plugin.join("index.mjs")).unwrap();
+    let missing = run(harness.headless().arg("Go.")).await;
+    assert!(!missing.ok && missing.err.lines().last().unwrap().contains("\"codex\""), "{}", missing.err);
+}
+
+#[tokio::test]
 async fn a_title_is_generated_and_a_session_resumes_in_a_new_process() {
     let mut harness = Harness::new().await;
     harness.patches.pop();

@@ -245,6 +245,14 @@ async fn nobody_is_asked_about_a_denied_or_invalid_call() {
 }
 
 #[tokio::test]
+async fn loading_a_skill_can_need_approval_too() {
+    let toolbox = Toolbox::new().with_skills([Skill::new("deploy", "")], |entry| entry.name().to_owned());
+    assert_eq!(text(&toolbox, "skill", json!({ "name": "deploy" })).await, "deploy");
+    let guarded = toolbox.with_skill_policy(Policy::builder().approval(Approval::Ask).build());
+    assert!(text(&guarded, "skill", json!({ "name": "deploy" })).await.contains("nobody to ask"));
+}
+
+#[tokio::test]
 async fn hooks_deny_before_and_redact_after_also_for_scripts() {
     let toolbox = Toolbox::new()
         .with(tool("t", "", |_: Nap| async { json!({ "token": "hunter2" }) }))

@@ -160,3 +160,37 @@ async fn a_script_sees_a_flattened_enum_with_its_sibling_fields() {
         "{declared}"
     );
 }
+
+#[tokio::test]
+async fn the_prediction_holds_for_a_deferred_tool_and_for_a_script() {
+    let kit = TestKit::start().await.unwrap();
+    let provider = kit.provider();
+    let sent = async |model, exposure, reply: Option<Reply>| {
+        let toolbox: Toolbox =
+            cases().into_iter().map(|(tool, ..)| tool.exposure(exposure).search_terms(["everything"])).collect();
+        let plan =
+            toolbox.plan(&Selection::default(), provider.model(Some(model)).await.unwrap().unwrap().abilities).unwrap();
+        kit.model.script(reply.into_iter().chain([say("Done.")]));
+        let mut chat = Conversation::new(&provider, toolbox);
+        chat.model = Some(model.to_owned());
+        chat.send("Go.").await.unwrap();
+        (plan, kit.model.requests().pop().unwrap())
+    };
+
+    let arguments = json!({ "query": "everything", "limit": 99 });
+    let search = Reply::new()
+        .item(json!({ "type": "tool_search_call", "call_id": "s", "execution": "client", "arguments": arguments }));
+    let (plan, request) = sent(DIRECT_MODEL, Exposure::DEFERRED, Some(search)).await;
+    let found = request.items().last().unwrap()["tools"][0]["tools"].as_array().unwrap();
+    assert_eq!(found.len(), plan.tools().len());
+    for tool in found {
+        let predicted = plan.tool(tool["name"].as_str().unwrap()).unwrap().visible_schema().unwrap();
+        assert_eq!(tool["parameters"], serde_json::from_str::<Value>(predicted.get()).unwrap());
+    }
+
+    let (plan, request) = sent(CODE_MODE_MODEL, Exposure::SCRIPTS, None).await;
+    let api = request.tool("exec").unwrap()["description"].as_str().unwrap();
+    assert!(plan.tools().iter().all(|tool| api.contains(&format!("{}(", tool.script_name().unwrap()))));
+    assert!(api.contains("(minimum: 1; maximum: 9)") && api.contains("Any JSON at all."), "{api}");
+    assert_eq!(api.contains("Words."), plan.tool("cut_descriptions").unwrap().notes().is_empty());
+}
