@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Refusal;
 use crate::{
     content::{Images, Output, Part, ToolResult},
-    protocol::{RequestId, error_line, result_line},
+    protocol::{RequestId, error_line, result_line, sized_result_line},
 };
 
 /// Makes the reply line for one callback, and is used up by it. Lines come without their line ending.
@@ -66,10 +66,17 @@ impl Responder {
                 return result_line(&self.id, json!({ "structuredContent": value, "success": true }));
             }
         }
+        let bytes = parts
+            .iter()
+            .map(|part| match part {
+                Part::Text(text) => text.len(),
+                Part::ImageUrl(url) => url.len(),
+            })
+            .sum();
         let items = parts.into_iter().map(|part| match part {
             Part::Text(text) => Item::InputText { text },
             Part::ImageUrl(image_url) => Item::InputImage { image_url },
         });
-        result_line(&self.id, Reply { content_items: items.collect(), success })
+        sized_result_line(&self.id, Reply { content_items: items.collect(), success }, bytes)
     }
 }

@@ -8,7 +8,7 @@ mod outgoing;
 mod strict;
 
 pub use incoming::{DecodeError, Delta, DeltaKind, Incoming, Notice, RequestId, RpcError, ToolCallRequest};
-pub(crate) use outgoing::{error_line, raw, result_line, to_line};
+pub(crate) use outgoing::{error_line, raw, result_line, sized_result_line, to_line};
 pub(crate) use strict::Strict;
 
 /// serde_json reads an object with such a key as the JSON text in its value, so that two parses see two things.

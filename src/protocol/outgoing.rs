@@ -20,12 +20,19 @@ pub(crate) fn raw(value: &impl Serialize) -> Box<RawValue> {
 }
 
 pub(crate) fn result_line(id: &RequestId, result: impl Serialize) -> String {
+    sized_result_line(id, result, 0)
+}
+
+/// For a result with `bytes` of text in it. Growing into a large one would double the memory that it needs.
+pub(crate) fn sized_result_line(id: &RequestId, result: impl Serialize, bytes: usize) -> String {
     #[derive(Serialize)]
     struct Response<'a, T> {
         id: &'a RequestId,
         result: T,
     }
-    to_line(&Response { id, result })
+    let mut line = Vec::with_capacity(128 + bytes + bytes / 8);
+    serde_json::to_writer(&mut line, &Response { id, result }).expect(ALWAYS_JSON);
+    String::from_utf8(line).expect(ALWAYS_JSON)
 }
 
 pub(crate) fn error_line(id: &RequestId, message: &str) -> String {
