@@ -20,7 +20,10 @@ import { apply } from '../src/bin/codex-dynamic-tools/plugin.mjs'
 const [bench = '', binary = '', requestFile = '', newCodex = '', oldCodex = ''] = process.argv.slice(2)
 const MODEL = 'gpt-5.5'
 // The existing plugin reads only the oldest dialect, so both get the request in that.
-const { messages: [system, ...opening], tools } = JSON.parse(readFileSync(requestFile, 'utf8'))
+const {
+  messages: [system, ...opening],
+  tools,
+} = JSON.parse(readFileSync(requestFile, 'utf8'))
 
 /** @param {string} codex @param {string} home @returns {Promise<Adapter>} */
 async function ours(codex, home) {
@@ -45,19 +48,40 @@ async function existing(_codex, home) {
   const context = new cordis.Context()
   await context.plugin(subprocess.default)
   const settings = { ...plugin.Config({}), modelProvider: 'scripted', env: { CODEX_HOME: home, HOME: home } }
-  const runner = new plugin.CodexAppServerRunner({ ...settings, spawn: (/** @type {Json} */ spec) => context.subprocess.spawn(spec) })
-  const adapter = new plugin.CodexAppServerAdapter({ ...settings, runner, resolveAttachments() {}, onCleanupError: console.error })
-  return { stream: options => adapter.stream(options), release: id => adapter.disposeSession(id), stop: () => adapter.dispose() }
+  const runner = new plugin.CodexAppServerRunner({
+    ...settings,
+    spawn: (/** @type {Json} */ spec) => context.subprocess.spawn(spec),
+  })
+  const adapter = new plugin.CodexAppServerAdapter({
+    ...settings,
+    runner,
+    resolveAttachments() {},
+    onCleanupError: console.error,
+  })
+  return {
+    stream: options => adapter.stream(options),
+    release: id => adapter.disposeSession(id),
+    stop: () => adapter.dispose(),
+  }
 }
 
 /** @param {typeof ours} kind @param {string} codex @param {string[]} flags @returns {Promise<Subject>} */
 async function start(kind, codex, flags) {
-  const model = spawn(bench, ['model', ...flags], { env: { ...process.env, CODEX_BIN: codex }, stdio: ['pipe', 'pipe', 'inherit'] })
+  const model = spawn(bench, ['model', ...flags], {
+    env: { ...process.env, CODEX_BIN: codex },
+    stdio: ['pipe', 'pipe', 'inherit'],
+  })
   const [home] = await once(createInterface(model.stdout), 'line')
   const adapter = await kind(codex, home)
   const state = (/** @type {Json} */ item) =>
     kind === ours
-      ? { kind: 'codex-dynamic-tools', version: 3, items: [item], handoffs: item.call_id ? [{ item: 0 }] : [], actions: [] }
+      ? {
+          kind: 'codex-dynamic-tools',
+          version: 3,
+          items: [item],
+          handoffs: item.call_id ? [{ item: 0 }] : [],
+          actions: [],
+        }
       : { kind: 'codex-app-server', version: 4, items: [item], contextItems: [] }
   const stop = () => Promise.resolve(adapter.stop()).then(() => model.stdin.end())
   return { ...adapter, stop, home, state, route: kind === ours ? 'codex' : 'codex-local' }
@@ -73,13 +97,19 @@ function proc(path) {
 }
 
 /** The processes that work for a subject. @param {Subject} subject */
-const processes = ({ home }) => readdirSync('/proc').filter(pid => /^\d+$/.test(pid) && proc(`${pid}/environ`).includes(`CODEX_HOME=${home}\0`))
+const processes = ({ home }) =>
+  readdirSync('/proc').filter(pid => /^\d+$/.test(pid) && proc(`${pid}/environ`).includes(`CODEX_HOME=${home}\0`))
 /** @param {number[]} numbers */
 const sum = numbers => numbers.reduce((total, number) => total + number, 0)
 /** @param {number[]} numbers */
 const median = numbers => numbers.toSorted((a, b) => a - b)[numbers.length >> 1] ?? NaN
 /** @param {string} text @param {Json} [source] */
-const user = (text, source = { kind: 'user' }) => ({ id: randomUUID(), role: 'user', source, content: [{ type: 'text', text }] })
+const user = (text, source = { kind: 'user' }) => ({
+  id: randomUUID(),
+  role: 'user',
+  source,
+  content: [{ type: 'text', text }],
+})
 /** @param {string} id @param {string} text */
 const result = (id, text) => ({
   ...user('', { kind: 'tool', callId: id }),
@@ -98,27 +128,50 @@ class Session {
 
   /** @param {Json[]} content @param {Json} replayState */
   assistant(content, replayState) {
-    return { id: randomUUID(), role: 'assistant', content, source: { kind: 'model', provider: this.subject.route, model: MODEL, replayState } }
+    return {
+      id: randomUUID(),
+      role: 'assistant',
+      content,
+      source: { kind: 'model', provider: this.subject.route, model: MODEL, replayState },
+    }
   }
 
   /** The CPU time of `serve` so far. */
   serveCpu() {
-    const threads = this.serve.flatMap(pid => readdirSync(`/proc/${pid}/task`).map(task => `${pid}/task/${task}/schedstat`))
+    const threads = this.serve.flatMap(pid =>
+      readdirSync(`/proc/${pid}/task`).map(task => `${pid}/task/${task}/schedstat`),
+    )
     return sum(threads.map(file => parseInt(proc(file)) || 0)) / 1e6
   }
 
   /** @param {Json[]} added @returns {Promise<Cost>} */
   async step(added) {
     this.messages = this.messages.concat(added)
-    const options = { provider: this.subject.route, model: MODEL, reasoningEffort: 'low', sessionId: this.id, system: system.content[0].text, tools }
+    const options = {
+      provider: this.subject.route,
+      model: MODEL,
+      reasoningEffort: 'low',
+      sessionId: this.id,
+      system: system.content[0].text,
+      tools,
+    }
     const chunks = []
     const [serveCpu, nodeCpu, started] = [this.serveCpu(), process.cpuUsage(), performance.now()]
     for await (const chunk of this.subject.stream({ ...options, messages: this.messages })) chunks.push(chunk)
     // The provider's CPU is this process's and that of `serve`, without Codex's.
-    const cost = { wall: performance.now() - started, cpu: sum(Object.values(process.cpuUsage(nodeCpu))) / 1e3 + this.serveCpu() - serveCpu }
+    const cost = {
+      wall: performance.now() - started,
+      cpu: sum(Object.values(process.cpuUsage(nodeCpu))) / 1e3 + this.serveCpu() - serveCpu,
+    }
     const finish = chunks.at(-1) ?? {}
     if (finish.reason.failure) throw new Error(finish.reason.failure.message)
-    this.messages = [...this.messages, this.assistant(chunks.flatMap(chunk => chunk.block ?? []), finish.replayState)]
+    this.messages = [
+      ...this.messages,
+      this.assistant(
+        chunks.flatMap(chunk => chunk.block ?? []),
+        finish.replayState,
+      ),
+    ]
     return cost
   }
 
@@ -135,8 +188,14 @@ class Session {
       const [id, text, named] = [`call_${n}`, words(400), { name: 'read', arguments: `{"file_path":"src/${n}.rs"}` }]
       const call = { type: 'function_call', id: `fc_${n}`, call_id: id, namespace: 'deepseek_harness', ...named }
       const said = { type: 'message', id: `msg_${n}`, role: 'assistant', content: [{ type: 'output_text', text }] }
-      const logged = (/** @type {Json} */ block, /** @type {Json} */ item) => this.assistant([block], { response: this.subject.state(item) })
-      return [user(words(200)), logged({ type: 'tool-call', id, ...named }, call), result(id, words(1000)), logged({ type: 'text', text }, said)]
+      const logged = (/** @type {Json} */ block, /** @type {Json} */ item) =>
+        this.assistant([block], { response: this.subject.state(item) })
+      return [
+        user(words(200)),
+        logged({ type: 'tool-call', id, ...named }, call),
+        result(id, words(1000)),
+        logged({ type: 'text', text }, said),
+      ]
     }).flat()
   }
 }
@@ -173,10 +232,15 @@ async function inSession(subject, work) {
 const startAll = (/** @type {string[]} */ flags) =>
   Promise.all([start(existing, oldCodex, flags), start(ours, newCodex, flags), start(ours, oldCodex, flags)])
 
-console.log('\n| Work | Existing plugin, Codex 0.147.0 | Ours, Codex 0.177.4 | Ours, Codex 0.147.0 |\n|---|---|---|---|')
+console.log(
+  '\n| Work | Existing plugin, Codex 0.147.0 | Ours, Codex 0.177.4 | Ours, Codex 0.147.0 |\n|---|---|---|---|',
+)
 let subjects = await startAll([])
 const entries = ['one', 'two'].map(name => ({ name, description: name }))
-const newCatalog = () => [user('Again.'), user('Skills.', { kind: 'skill-catalog', form: 'catalog', update: true, entries })]
+const newCatalog = () => [
+  user('Again.'),
+  user('Skills.', { kind: 'skill-catalog', form: 'catalog', update: true, entries }),
+]
 const steps = ['New session, ms', 'Warm step, ms', 'Tool round trip, ms', 'Step after a catalog change, ms']
 await compare(subjects, steps, 31, subject =>
   inSession(subject, async session => [
@@ -190,7 +254,11 @@ await Promise.all(subjects.map(subject => subject.stop()))
 
 // One at a time, since processes that run the same binary share its pages.
 const memory = []
-for (const [kind, codex] of /** @type {const} */ ([[existing, oldCodex], [ours, newCodex], [ours, oldCodex]])) {
+for (const [kind, codex] of /** @type {const} */ ([
+  [existing, oldCodex],
+  [ours, newCodex],
+  [ours, oldCodex],
+])) {
   const subject = await start(kind, codex, [])
   for (let n = 0; n < 8; n++) {
     const session = new Session(subject)
@@ -198,22 +266,34 @@ for (const [kind, codex] of /** @type {const} */ ([[existing, oldCodex], [ours, 
     await session.roundTrip()
   }
   await sleep(500)
-  memory.push(sum(processes(subject).map(pid => Number(/^Pss:\s+(\d+)/m.exec(proc(`${pid}/smaps_rollup`))?.[1] ?? 0))) / 1024)
+  memory.push(
+    sum(processes(subject).map(pid => Number(/^Pss:\s+(\d+)/m.exec(proc(`${pid}/smaps_rollup`))?.[1] ?? 0))) / 1024,
+  )
   await subject.stop()
 }
 const [theirs = NaN, ...mine] = memory
-console.log(`| Memory (PSS) of 8 live sessions, MiB | ${theirs.toFixed(0)} | ${mine.map(size => `${size.toFixed(0)} (${(theirs / size).toFixed(1)}x)`).join(' | ')} |`)
+console.log(
+  `| Memory (PSS) of 8 live sessions, MiB | ${theirs.toFixed(0)} | ${mine.map(size => `${size.toFixed(0)} (${(theirs / size).toFixed(1)}x)`).join(' | ')} |`,
+)
 
 subjects = await startAll(['--wide'])
-await compare(subjects, ['Provider CPU for a rebuild at 5000 messages, ms', 'Provider CPU for a warm step at 5000 messages, ms', 'Provider CPU for a catalog change at 5000 messages, ms'], 9, subject =>
-  inSession(subject, async session => {
-    const history = session.history(5000)
-    // Lets the garbage collector finish with that.
-    await sleep(200)
-    const rebuild = await session.step([...history, user('Go.')])
-    const warm = []
-    for (const _ of [1, 2, 3]) warm.push((await session.step([user('Again.')])).cpu)
-    return [rebuild.cpu, median(warm), (await session.step(newCatalog())).cpu]
-  }),
+await compare(
+  subjects,
+  [
+    'Provider CPU for a rebuild at 5000 messages, ms',
+    'Provider CPU for a warm step at 5000 messages, ms',
+    'Provider CPU for a catalog change at 5000 messages, ms',
+  ],
+  9,
+  subject =>
+    inSession(subject, async session => {
+      const history = session.history(5000)
+      // Lets the garbage collector finish with that.
+      await sleep(200)
+      const rebuild = await session.step([...history, user('Go.')])
+      const warm = []
+      for (const _ of [1, 2, 3]) warm.push((await session.step([user('Again.')])).cpu)
+      return [rebuild.cpu, median(warm), (await session.step(newCatalog())).cpu]
+    }),
 )
 await Promise.all(subjects.map(subject => subject.stop()))

@@ -1,4 +1,5 @@
-//! `cargo run --example provider --features testing`: a whole provider for a host with its own namespace and log format.
+//! `cargo run --example provider --features testing`: a whole provider for a host with its own namespace and log
+//! format.
 
 use std::error::Error;
 

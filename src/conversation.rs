@@ -15,8 +15,8 @@ use crate::{
 /// A session whose tools this crate runs.
 ///
 /// Its state is its [`Log`], so it can be saved with serde and continued in another process with
-/// [`with_log`](Conversation::with_log). The public fields may change between turns. Dropping a turn's future cancels the
-/// model and the handlers, and leaves the conversation ready for the next turn.
+/// [`with_log`](Conversation::with_log). The public fields may change between turns. Dropping a turn's future cancels
+/// the model and the handlers, and leaves the conversation ready for the next turn.
 pub struct Conversation {
     /// The tools and skills.
     pub toolbox: Toolbox,

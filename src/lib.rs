@@ -2,8 +2,8 @@
 //!
 //! A host and Codex both have tools and skills, often under the same names. This crate declares the host's in one
 //! namespace, and its `skill` tool under an alias that is limited to the session's catalog. What comes back is an
-//! [`Unvalidated<Callback>`](gate::Unvalidated). Only the [`gate`] makes a [`HarnessOwned<Call>`](gate::HarnessOwned) of
-//! it, and only that lends a [`CatalogEntry`](gate::CatalogEntry) to a skill loader.
+//! [`Unvalidated<Callback>`](gate::Unvalidated). Only the [`gate`] makes a [`HarnessOwned<Call>`](gate::HarnessOwned)
+//! of it, and only that lends a [`CatalogEntry`](gate::CatalogEntry) to a skill loader.
 //!
 //! # Where to start
 //!

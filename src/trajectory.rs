@@ -1,7 +1,7 @@
 //! What Codex did by itself: everything in a turn that is neither the model's words nor a handoff to the host.
 //!
-//! A call has one owner and one presentation. A call that was handed off is the host's, and appears in the host's log as
-//! an ordinary tool call. Every other call is a [`CodexAction`], and never a failed host tool.
+//! A call has one owner and one presentation. A call that was handed off is the host's, and appears in the host's log
+//! as an ordinary tool call. Every other call is a [`CodexAction`], and never a failed host tool.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -100,8 +100,8 @@ impl CodexAction {
     }
 }
 
-/// Whether an `item/*` event about an item of this type reports an action. Words are not actions, and a dynamic tool call
-/// is the gate's to report.
+/// Whether an `item/*` event about an item of this type reports an action. Words are not actions, and a dynamic tool
+/// call is the gate's to report.
 pub(crate) fn is_action_item(kind: &str) -> bool {
     !matches!(
         kind,

@@ -31,7 +31,8 @@ fn tools(count: usize) -> Value {
     (0..count).map(|n| json!({ "name": format!("tool_{n}"), "description": "Does a thing.", "parameters": planning::schema(n) })).collect()
 }
 
-/// A prompt of 200 bytes, a call, a result of 1,000 bytes and an answer of 400, again and again, each with replay state.
+/// A prompt of 200 bytes, a call, a result of 1,000 bytes and an answer of 400, again and again, each with replay
+/// state.
 fn history(count: usize) -> impl Iterator<Item = Value> {
     let words = |n: usize, bytes: usize| format!("{n} {}", "lorem ipsum ".repeat(bytes / 12));
     let assistant = |block: Value, item: Value, handoffs: Value| {

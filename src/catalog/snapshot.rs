@@ -74,8 +74,8 @@ impl Catalog {
         self.0.plan.mode.unwrap_or_default()
     }
 
-    /// Whether the namespace belongs in the thread setting `features.code_mode.direct_only_tool_namespaces`, which makes
-    /// its tools plain function calls even on a model that otherwise only writes scripts.
+    /// Whether the namespace belongs in the thread setting `features.code_mode.direct_only_tool_namespaces`, which
+    /// makes its tools plain function calls even on a model that otherwise only writes scripts.
     pub fn is_direct_only(&self) -> bool {
         self.0.plan.mode.is_none()
     }

@@ -4,8 +4,8 @@ use std::{ffi::OsString, fmt, path::PathBuf, time::Duration};
 
 use typed_builder::TypedBuilder;
 
-/// The settings of a [`Provider`](crate::provider::Provider). The defaults use the user's own Codex and its sign-in, and
-/// leave all execution to the host.
+/// The settings of a [`Provider`](crate::provider::Provider). The defaults use the user's own Codex and its sign-in,
+/// and leave all execution to the host.
 ///
 /// ```
 /// use codex_dynamic_tools::provider::Config;
@@ -50,8 +50,8 @@ pub struct Config {
     #[builder(default = Duration::from_secs(60))]
     pub request_timeout: Duration,
     /// How long a step that has a call to hand off waits for a sign of the rest of the model's response. The default is
-    /// 10 seconds. Codex reports neither a stream that drops after a call nor arguments that are still being written, so
-    /// the two cannot be told apart. Calls that come later take a step of their own, at no extra model request.
+    /// 10 seconds. Codex reports neither a stream that drops after a call nor arguments that are still being written,
+    /// so the two cannot be told apart. Calls that come later take a step of their own, at no extra model request.
     #[builder(default = Duration::from_secs(10))]
     pub batch_timeout: Duration,
 }

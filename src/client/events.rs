@@ -27,7 +27,8 @@ pub(crate) enum ThreadEvent {
     TurnEnded(Result<(), Error>),
 }
 
-/// The tokens of one model request. The input, cache and output counts are disjoint, so their sum is the context's size.
+/// The tokens of one model request. The input, cache and output counts are disjoint, so their sum is the context's
+/// size.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]

@@ -157,7 +157,8 @@ impl Router {
         }
     }
 
-    /// Whether this is the thread's running turn. The echo of injected history is not, nor is a script that outlived its.
+    /// Whether this is the thread's running turn. The echo of injected history is not, nor is a script that outlived
+    /// its.
     fn is_current(&self, thread: &str, turn: Option<&str>) -> bool {
         let running = self.threads.get(thread).map(|mailbox| &mailbox.turn);
         matches!(running, Some(Turn::Running(id)) if turn.is_none_or(|turn| turn == id))

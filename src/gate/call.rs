@@ -13,8 +13,8 @@ use crate::{
 /// Proof that a call is the host's: its namespace and name were declared, its route is allowed, and any skill that it
 /// names is in the catalog.
 ///
-/// It is plain data, so it can be sent to another task or kept between steps. It is not `Clone`, and its result consumes
-/// it. From here on the tool is an ordinary one of the host's, under the host's name.
+/// It is plain data, so it can be sent to another task or kept between steps. It is not `Clone`, and its result
+/// consumes it. From here on the tool is an ordinary one of the host's, under the host's name.
 #[derive(Debug)]
 #[must_use = "the model waits for a result: call `finish`"]
 pub struct HarnessOwned<T>(pub(super) T);

@@ -99,7 +99,8 @@ impl Unvalidated<Callback> {
         })
     }
 
-    /// The first check: the namespace and the mapped name must both be in the catalog. The arguments play no part in it.
+    /// The first check: the namespace and the mapped name must both be in the catalog. The arguments play no part in
+    /// it.
     pub fn owner(self) -> Owner {
         let Self(mut callback) = self;
         let catalog = &callback.catalog;

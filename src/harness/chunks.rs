@@ -13,8 +13,8 @@ use crate::{
 
 /// Turns one step into chunks that follow Harness's strict grammar.
 ///
-/// It makes no custom block, since one of those keeps a session from ever moving to DeepSeek's own route. Codex's actions
-/// are records in the replay state, and each shows to the user as one line of reasoning.
+/// It makes no custom block, since one of those keeps a session from ever moving to DeepSeek's own route. Codex's
+/// actions are records in the replay state, and each shows to the user as one line of reasoning.
 #[derive(Debug, Default)]
 pub struct Chunks {
     blocks: usize,

@@ -75,8 +75,8 @@ impl Session {
     ///
     /// # Errors
     ///
-    /// If the session holds fewer than `keep` messages (the code is `PREFIX_LOST`), if a message or a tool is malformed,
-    /// or if the request sets `temperature` or `stop`, which Codex cannot honour.
+    /// If the session holds fewer than `keep` messages (the code is `PREFIX_LOST`), if a message or a tool is
+    /// malformed, or if the request sets `temperature` or `stop`, which Codex cannot honour.
     pub fn request(&mut self, generate: Generate<'_>, keep: usize) -> Result<Request, Failure> {
         let has_stop = generate.stop.as_ref().is_some_and(|stop| !stop.is_empty());
         if let Some(option) = generate.temperature.map(|_| "temperature").or(has_stop.then_some("stop")) {

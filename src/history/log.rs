@@ -17,8 +17,8 @@ use crate::{
 
 /// Everything that happened in a session, in order. Cheap to clone.
 ///
-/// Keep one and [`push`](Log::push) to it, and a provider recognises the old entries without reading them again. Building
-/// a new one from a host's own format for each step works too, at the cost of comparing them.
+/// Keep one and [`push`](Log::push) to it, and a provider recognises the old entries without reading them again.
+/// Building a new one from a host's own format for each step works too, at the cost of comparing them.
 ///
 /// It serialises with serde, and loads with [`Log::from_json`] or as an [`Unvalidated<SavedLog>`](super::SavedLog).
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

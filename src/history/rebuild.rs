@@ -1,7 +1,8 @@
 //! Turns log entries into the Responses items that a thread would hold had it lived through them.
 //!
-//! A live thread holds a response's items, then one output for each of its calls in the model's order, then whatever the
-//! host added. An output that Codex made itself may arrive a step late, so it is fetched from the replay state ahead.
+//! A live thread holds a response's items, then one output for each of its calls in the model's order, then whatever
+//! the host added. An output that Codex made itself may arrive a step late, so it is fetched from the replay state
+//! ahead.
 
 use std::{
     borrow::Cow,

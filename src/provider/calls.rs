@@ -1,8 +1,8 @@
 //! The calls of one turn: whose each is, and what Codex is told when it asks.
 //!
 //! A direct call is known twice: by its raw item, in the model's order, and by its callback, in any order and on Codex
-//! 0.147.0 only after the previous one is answered. Both pass the gate. The item's call is the one that is handed off, so
-//! a response is one step on every version, and the callback is answered from the logged result whenever it comes.
+//! 0.147.0 only after the previous one is answered. Both pass the gate. The item's call is the one that is handed off,
+//! so a response is one step on every version, and the callback is answered from the logged result whenever it comes.
 
 use std::collections::HashMap;
 
@@ -164,7 +164,8 @@ impl Calls {
         let repeated = || Output::failure("this call id is already in use.");
 
         match (slot, callback.validate()) {
-            // Reported with its item. Codex parses the arguments more laxly than the gate, so this may even have passed.
+            // Reported with its item. Codex parses the arguments more laxly than the gate, so this may even have
+            // passed.
             (Some(Slot::Refused(refusal)), _) => Some(responder.refusal(refusal)),
             // The step is about to end and the thread to be replaced. A reply would only set off a model request.
             (Some(Slot::Open { .. }), _) if self.lost_a_result => {

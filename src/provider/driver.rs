@@ -116,7 +116,8 @@ async fn resume(
         return Ok(Ok(turn));
     }
 
-    // Codex echoes what is injected during a turn, and only a message from the host can be told from the model's output.
+    // Codex echoes what is injected during a turn, and only a message from the host can be told from the model's
+    // output.
     let (outputs, rest) = rebuild::pair(answer.calls(), tail);
     if rest.iter().any(|entry| matches!(entry, Entry::Assistant(_) | Entry::Result(_))) {
         return Ok(Err(Rebuild::LogChanged));

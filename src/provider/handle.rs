@@ -92,8 +92,8 @@ impl Provider {
         client::status(self.connection().await?, &self.0.config).await
     }
 
-    /// Ends Codex, and waits until its process and its folder are gone. Steps that are running, and any later ones, fail
-    /// with [`Error::ShutDown`].
+    /// Ends Codex, and waits until its process and its folder are gone. Steps that are running, and any later ones,
+    /// fail with [`Error::ShutDown`].
     pub async fn shutdown(&self) {
         self.0.launcher.shut_down().await;
     }

@@ -41,8 +41,8 @@ pub enum Rebuild {
     LogChanged,
     /// The last step is being sent again, or failed or was interrupted.
     Retry,
-    /// The thread would not show the model the log as it is: a script did not wait for a result, two calls shared an id,
-    /// or the last step ended before its response did.
+    /// The thread would not show the model the log as it is: a script did not wait for a result, two calls shared an
+    /// id, or the last step ended before its response did.
     OutOfStep,
 }
 

@@ -1,7 +1,7 @@
 //! Codex as a model provider: one model step at a time, on a thread that is leased to the session.
 //!
-//! The host keeps the [`Log`](crate::history::Log) and runs the tools. For each step it sends the whole log and the whole
-//! inventory, and gets [`Event`]s that end in an [`Outcome`]: an answer, or calls to run.
+//! The host keeps the [`Log`](crate::history::Log) and runs the tools. For each step it sends the whole log and the
+//! whole inventory, and gets [`Event`]s that end in an [`Outcome`]: an answer, or calls to run.
 //!
 //! ```no_run
 //! use codex_dynamic_tools::{

@@ -43,8 +43,8 @@ pub struct Request {
 }
 
 impl Request {
-    /// Sets how to read a [stored](Image::stored) image by its id. It is called only for images that Codex does not have
-    /// yet. If it fails, the model is told why the image is missing.
+    /// Sets how to read a [stored](Image::stored) image by its id. It is called only for images that Codex does not
+    /// have yet. If it fails, the model is told why the image is missing.
     #[must_use]
     pub fn with_images<F, E>(self, load: impl Fn(String) -> F + Send + Sync + 'static) -> Self
     where

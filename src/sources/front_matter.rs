@@ -30,7 +30,8 @@ pub(super) fn parse(yaml: &str) -> Result<FrontMatter, yaml_serde::Error> {
     yaml_serde::from_str(yaml).or_else(|error| yaml_serde::from_str(&quote_prose(yaml)).map_err(|_| error))
 }
 
-/// People write `description: Use when: …` and `argument-hint: [file] <line>`, which are not YAML until they are quoted.
+/// People write `description: Use when: …` and `argument-hint: [file] <line>`, which are not YAML until they are
+/// quoted.
 fn quote_prose(yaml: &str) -> String {
     let (mut quoted, mut block_indent) = (String::new(), None);
     // Text pasted from a web page has no-break spaces, which YAML does not take for spaces.

@@ -96,8 +96,8 @@ impl Sources {
 
     /// `toolbox` with the skills and the servers' tools added. Where a name is taken, the toolbox's own stays.
     ///
-    /// Call it before each turn: a server that has announced a new tool list is asked for it, and one that has exited is
-    /// left out. If nothing changed, the result plans as before and its session keeps its thread.
+    /// Call it before each turn: a server that has announced a new tool list is asked for it, and one that has exited
+    /// is left out. If nothing changed, the result plans as before and its session keeps its thread.
     pub async fn add_to(&mut self, mut toolbox: Toolbox) -> Toolbox {
         let exited = self.servers.extract_if(.., |running| !running.server.is_up());
         self.problems.extend(exited.map(|running| Problem::new(Source::Server(running.config.name), "it has exited")));

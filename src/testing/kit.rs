@@ -22,7 +22,8 @@ pub struct TestKit {
 }
 
 impl TestKit {
-    /// A kit for the Codex in `CODEX_BIN`, or else for [`CODEX_VERSION`], which npm installs under `target/` on first use.
+    /// A kit for the Codex in `CODEX_BIN`, or else for [`CODEX_VERSION`], which npm installs under `target/` on first
+    /// use.
     ///
     /// # Errors
     ///

@@ -132,8 +132,8 @@ impl Toolbox {
         self.change(|contents| contents.approver = Some(Arc::new(move |request| approver(request).boxed())))
     }
 
-    /// Adds a hook that sees each approved, valid call just before its handler. It cannot change the arguments. An `Err`
-    /// denies the call, and the model is told its text.
+    /// Adds a hook that sees each approved, valid call just before its handler. It cannot change the arguments. An
+    /// `Err` denies the call, and the model is told its text.
     #[must_use]
     pub fn before(self, hook: impl Fn(&Call) -> Result<(), String> + Send + Sync + 'static) -> Self {
         self.change(|contents| contents.before.push(Arc::new(hook)))

@@ -51,7 +51,9 @@ class Serve {
     })
     /** @type {Promise<void>} */
     this.closed = new Promise(resolve => {
-      this.#child.on('close', (code, signal) => resolve(this.#fail('TRANSPORT', `${command} ended (${signal ?? code})`)))
+      this.#child.on('close', (code, signal) =>
+        resolve(this.#fail('TRANSPORT', `${command} ended (${signal ?? code})`)),
+      )
     })
   }
 
@@ -97,7 +99,10 @@ class Serve {
 }
 
 /** @param {Failure} failure @returns {Chunk} */
-const failed = failure => ({ type: 'finish', reason: { kind: failure.code === 'ABORTED' ? 'aborted' : 'error', failure } })
+const failed = failure => ({
+  type: 'finish',
+  reason: { kind: failure.code === 'ABORTED' ? 'aborted' : 'error', failure },
+})
 
 /**
  * Sends only the messages that `serve` does not hold. Harness passes the same objects for earlier ones.
@@ -157,7 +162,8 @@ export function apply(ctx, config) {
       signal?.removeEventListener('abort', cancel)
       if (!finish) cancel()
     }
-    if (finish?.reason?.failure?.code === 'PREFIX_LOST' && serve.sessions.delete(sessionId ?? '')) yield* stream(options)
+    if (finish?.reason?.failure?.code === 'PREFIX_LOST' && serve.sessions.delete(sessionId ?? ''))
+      yield* stream(options)
     else if (finish) yield finish
   }
 
@@ -176,7 +182,8 @@ export function apply(ctx, config) {
     /** Codex scales images itself. @param {string} _route @param {string} _model @param {{ width: number, height: number, bytes: number }} ref */
     imageRequestTarget: (_route, _model, { width, height, bytes }) => ({ width, height, maxBytes: bytes }),
     /** @param {string} provider */
-    listModels: async provider => (await connect().ask('models')).map((/** @type {object} */ model) => ({ provider, ...model })),
+    listModels: async provider =>
+      (await connect().ask('models')).map((/** @type {object} */ model) => ({ provider, ...model })),
     resolveModel,
     /** @param {string} provider @param {string} model */
     prepareCall: async (provider, model) => ({ model: await resolveModel(provider, model), stream }),

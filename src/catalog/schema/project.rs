@@ -90,8 +90,9 @@ impl<'a> Projector<'a> {
         schemas.into_iter().map(|schema| self.schema(schema, depth).map(Value::from)).collect()
     }
 
-    /// A definition with one use is written in place: tool search does not read the table, and Code Mode on Codex 0.147.0
-    /// does not follow a reference. With more uses it stays in the table, so the result grows no faster than the input.
+    /// A definition with one use is written in place: tool search does not read the table, and Code Mode on Codex
+    /// 0.147.0 does not follow a reference. With more uses it stays in the table, so the result grows no faster than
+    /// the input.
     fn reference(&mut self, reference: &'a str, depth: usize) -> Result<Schema, String> {
         let target = self.targets.get(reference).ok_or_else(|| format!("{reference:?} is in no place for a `$ref`"))?;
         let schema = target.schema;

@@ -53,8 +53,8 @@ fn next_line(stdin: &mut impl BufRead) -> Option<Result<String, Unreadable>> {
     Some(String::from_utf8(line).map_err(|error| Unreadable::new(error.as_bytes(), "the line is not UTF-8".to_owned())))
 }
 
-/// A JavaScript string can hold half a surrogate pair, as when a tool's output is cut in the middle of an emoji. JSON can
-/// spell that and Rust cannot hold it, so each such escape becomes `\ufffd`.
+/// A JavaScript string can hold half a surrogate pair, as when a tool's output is cut in the middle of an emoji. JSON
+/// can spell that and Rust cannot hold it, so each such escape becomes `\ufffd`.
 fn mend_surrogates(line: &mut [u8]) {
     let unit = |line: &[u8], at: usize| {
         let digits = line.get(at..at + 6)?.strip_prefix(b"\\u")?;
