@@ -181,7 +181,10 @@ class Session {
     return wall + (await this.step([result(call.id, 'The file.')])).wall
   }
 
-  /** A prompt of 200 bytes, a call, a result of 1,000 bytes and an answer of 400, again and again. @param {number} count */
+  /**
+   * A prompt of 200 bytes, a call, a result of 1,000 bytes and an answer of 400, again and again.
+   * @param {number} count
+   */
   history(count) {
     return Array.from({ length: count / 4 }, (_, n) => {
       const words = (/** @type {number} */ bytes) => `${n} ${'lorem ipsum '.repeat(bytes / 12)}`
@@ -202,7 +205,8 @@ class Session {
 
 /**
  * Runs `work` for each subject in turn, and prints a row for each figure that it returns.
- * @param {Subject[]} subjects @param {string[]} rows @param {number} runs @param {(subject: Subject) => Promise<number[]>} work
+ * @param {Subject[]} subjects @param {string[]} rows @param {number} runs
+ * @param {(subject: Subject) => Promise<number[]>} work
  */
 async function compare(subjects, rows, runs, work) {
   const samples = subjects.map(() => /** @type {number[][]} */ ([]))

@@ -80,7 +80,8 @@ fn lines_from_codex() -> impl Iterator<Item = String> {
         let call_id = format!("call_{id}");
         let item = json!({ "type": "function_call", "call_id": call_id, "namespace": namespace, "name": tool });
         let params = json!({
-            "threadId": "t", "turnId": "u", "callId": call_id, "namespace": namespace, "tool": tool, "arguments": arguments,
+            "threadId": "t", "turnId": "u", "callId": call_id,
+            "namespace": namespace, "tool": tool, "arguments": arguments,
         });
         [
             json!({ "method": "rawResponseItem/completed", "params": { "item": item } }).to_string(),

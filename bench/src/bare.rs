@@ -102,7 +102,10 @@ impl Subject for Bare {
         self.thread_start["baseInstructions"] = session.log().instructions().into();
         let thread_start = self.thread_start.to_string();
         let (mut thread, pending) = self.threads.remove(&chat.id).unwrap_or_default();
-        let result = json!({ "success": true, "contentItems": [{ "type": "inputText", "text": chat.messages.last().unwrap()["content"][0]["text"] }] });
+        let result = json!({
+            "success": true,
+            "contentItems": [{ "type": "inputText", "text": chat.messages.last().unwrap()["content"][0]["text"] }],
+        });
         let reply = json!({ "id": pending, "result": result }).to_string() + "\n";
 
         let start = Instant::now();
@@ -134,10 +137,18 @@ impl Subject for Bare {
         let callback: Value = callback.map(|line| serde_json::from_str(&line).unwrap()).unwrap_or_default();
         let block = match &callback["params"] {
             Value::Null => {
-                json!({ "type": "text", "text": self.last()["params"]["turn"]["items"][0]["text"].as_str().unwrap_or("Done.") })
+                json!({
+                    "type": "text",
+                    "text": self.last()["params"]["turn"]["items"][0]["text"].as_str().unwrap_or("Done."),
+                })
             }
             call => {
-                json!({ "type": "tool-call", "id": call["callId"], "name": call["tool"], "arguments": call["arguments"].to_string() })
+                json!({
+                    "type": "tool-call",
+                    "id": call["callId"],
+                    "name": call["tool"],
+                    "arguments": call["arguments"].to_string(),
+                })
             }
         };
         assert!(!callback.is_null() || self.last()["params"]["turn"]["status"] == "completed");

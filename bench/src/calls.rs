@@ -101,7 +101,10 @@ pub fn run() {
         let callback = format!(
             r#"{{"method":"item/tool/call","id":0,"params":{{"supportedResultFormat":"structuredContent","threadId":"{THREAD}","turnId":"{TURN}","callId":"call_Xk2mQ9vLr4TzW8bN1cYd5HsA","namespace":"deepseek_harness","tool":"search","arguments":{arguments}}}}}"#
         );
-        let mcp_call = json!({ "jsonrpc": "2.0", "id": 0, "method": "tools/call", "params": { "name": "search", "arguments": arguments } }).to_string();
+        let mcp_call = json!({
+            "jsonrpc": "2.0", "id": 0, "method": "tools/call", "params": { "name": "search", "arguments": arguments },
+        })
+        .to_string();
         assert!(
             [ours(&callback), codex_codes(&callback), rmcp(&mcp_call)]
                 .iter()

@@ -24,11 +24,21 @@ fn result(id: &Value, text: &str) -> Value {
 fn catalog(skills: usize) -> Value {
     let entries: Vec<_> =
         (0..skills).map(|n| json!({ "name": format!("skill-{n}"), "description": "Does one thing well." })).collect();
-    json!({ "role": "user", "content": [{ "type": "text", "text": "New skills." }], "source": { "kind": "skill-catalog", "entries": entries } })
+    json!({
+        "role": "user",
+        "content": [{ "type": "text", "text": "New skills." }],
+        "source": { "kind": "skill-catalog", "entries": entries },
+    })
 }
 
 fn tools(count: usize) -> Value {
-    (0..count).map(|n| json!({ "name": format!("tool_{n}"), "description": "Does a thing.", "parameters": planning::schema(n) })).collect()
+    (0..count)
+        .map(|n| {
+            json!({
+                "name": format!("tool_{n}"), "description": "Does a thing.", "parameters": planning::schema(n),
+            })
+        })
+        .collect()
 }
 
 /// A prompt of 200 bytes, a call, a result of 1,000 bytes and an answer of 400, again and again, each with replay
@@ -36,13 +46,21 @@ fn tools(count: usize) -> Value {
 fn history(count: usize) -> impl Iterator<Item = Value> {
     let words = |n: usize, bytes: usize| format!("{n} {}", "lorem ipsum ".repeat(bytes / 12));
     let assistant = |block: Value, item: Value, handoffs: Value| {
-        let state = json!({ "kind": "codex-dynamic-tools", "version": 3, "items": [item], "handoffs": handoffs, "actions": [] });
+        let state = json!({
+            "kind": "codex-dynamic-tools", "version": 3, "items": [item], "handoffs": handoffs, "actions": [],
+        });
         json!({ "role": "assistant", "content": [block], "source": { "replayState": { "response": state } } })
     };
     let round = move |n: usize| {
         let (id, arguments, text) =
             (json!(format!("call_{n}")), json!({ "file_path": format!("src/{n}.rs") }).to_string(), words(n, 400));
-        let call = json!({ "type": "function_call", "call_id": id, "namespace": "deepseek_harness", "name": "read", "arguments": arguments });
+        let call = json!({
+            "type": "function_call",
+            "call_id": id,
+            "namespace": "deepseek_harness",
+            "name": "read",
+            "arguments": arguments,
+        });
         let said =
             json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": text }] });
         [
@@ -72,7 +90,10 @@ fn image(megabytes: usize) -> Value {
         .unwrap()
         .write_image_data(&noise.take(megabytes << 20).collect::<Vec<_>>())
         .unwrap();
-    json!({ "role": "user", "content": [{ "type": "image", "attachment": { "data": base64::prelude::BASE64_STANDARD.encode(file) } }] })
+    json!({
+        "role": "user",
+        "content": [{ "type": "image", "attachment": { "data": base64::prelude::BASE64_STANDARD.encode(file) } }],
+    })
 }
 
 fn step(subject: &mut dyn Subject, chat: &mut Chat, messages: impl IntoIterator<Item = Value>) -> Cost {

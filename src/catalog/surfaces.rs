@@ -112,7 +112,8 @@ pub(super) fn place(asked: Exposure, mode: Option<ToolMode>, model: Abilities) -
             (Visibility::Listed, Some("listed, not deferred: this model has no tool search"))
         }
         None if asked.is_deferred() => {
-            let cause = "listed, not deferred: a model-only tool keeps the namespace out of Code Mode, where this model searches";
+            let cause = "listed, not deferred: a model-only tool keeps the namespace out of Code Mode, \
+                where this model searches";
             (Visibility::Listed, Some(cause))
         }
         Some(_) if asked.is_deferred() => (Visibility::Deferred, None),

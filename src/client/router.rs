@@ -112,7 +112,9 @@ impl Router {
 
     /// Renews the thread's allowance of output.
     pub(super) fn begin_step(&mut self, thread: &str) {
-        self.threads.get_mut(thread).into_iter().for_each(|mailbox| mailbox.bytes = 0);
+        if let Some(mailbox) = self.threads.get_mut(thread) {
+            mailbox.bytes = 0;
+        }
     }
 
     pub(super) fn is_running(&self, thread: &str) -> bool {
@@ -219,7 +221,9 @@ impl Router {
             Ok(Incoming::Notification(notice)) => self.on_notification(&notice, line.len()),
             Err(error) => {
                 tracing::warn!(%error, "skipped a line from Codex");
-                error.reply().into_iter().for_each(|reply| self.send(reply));
+                if let Some(reply) = error.reply() {
+                    self.send(reply);
+                }
             }
         }
     }

@@ -80,7 +80,13 @@ impl Chunks {
             Block::Text(text) | Block::Reasoning(text) => text_delta(kind_of(block), index, text),
             Block::Call(call) => {
                 let name = call.tool.host_name();
-                json!({ "type": "tool-call-delta", "index": index, "id": call.id, "name": name, "argumentsDelta": call.arguments })
+                json!({
+                    "type": "tool-call-delta",
+                    "index": index,
+                    "id": call.id,
+                    "name": name,
+                    "argumentsDelta": call.arguments,
+                })
             }
         };
         vec![start, delta, end(index, block)]

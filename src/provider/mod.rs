@@ -10,7 +10,8 @@
 //!     provider::{Config, Event, Provider, Request},
 //! };
 //!
-//! # async fn host(tools: Inventory, run: fn(&str, &serde_json::Value) -> String) -> Result<(), Box<dyn std::error::Error>> {
+//! # async fn host(tools: Inventory, run: fn(&str, &serde_json::Value) -> String)
+//! # -> Result<(), Box<dyn std::error::Error>> {
 //! let provider = Provider::start(Config::default()).await?;
 //! let mut log = Log::from_iter([Entry::user("What changed today?")]);
 //! loop {

@@ -53,7 +53,8 @@ impl Plans {
 fn plan_anew(request: &Request, abilities: Abilities) -> Result<Catalog, Error> {
     let catalog = Catalog::plan(&request.tools, request.log.skills(), &request.selection, abilities)?;
     for tool in catalog.tools().iter().filter(|tool| tool.falls_short()) {
-        tracing::warn!(tool = tool.spec().name(), notes = ?tool.notes(), "the plan cannot give a tool what it asks for");
+        let (tool, notes) = (tool.spec().name(), tool.notes());
+        tracing::warn!(tool, ?notes, "the plan cannot give a tool what it asks for");
     }
     let loader = catalog.mapping().skill_tool();
     if !request.log.skills().is_empty() && request.purpose.is_none() && catalog.tool(loader).is_none() {

@@ -62,7 +62,9 @@ impl Pool {
     pub(super) fn release(&self, session: &str) {
         let mut state = lock(&self.state);
         state.resting.remove(session);
-        state.busy.get_mut(session).into_iter().for_each(|released| *released = true);
+        if let Some(released) = state.busy.get_mut(session) {
+            *released = true;
+        }
     }
 
     /// Frees the threads that have rested too long. Returns whether no session has taken a step for that long either.

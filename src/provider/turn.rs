@@ -75,7 +75,9 @@ impl Turn {
         results: impl Iterator<Item = (&'a str, &'a Output)>,
         images: Images,
     ) -> Result<(), Error> {
-        self.calls.answer(results, images).into_iter().for_each(|line| self.thread.reply(line));
+        for line in self.calls.answer(results, images) {
+            self.thread.reply(line);
+        }
         self.set_held(false).await
     }
 
@@ -113,13 +115,14 @@ impl Turn {
                 ThreadEvent::RawItem(item) => partial |= self.on_item(&item, catalog, recorder)?,
                 ThreadEvent::ResponseEnded(usage) => {
                     (self.streaming, partial) = (false, false);
-                    usage.into_iter().for_each(|usage| recorder.usage(usage));
+                    if let Some(usage) = usage {
+                        recorder.usage(usage);
+                    }
                 }
                 ThreadEvent::Callback(id, request) => {
-                    self.calls
-                        .on_callback(id, request, catalog, recorder)
-                        .into_iter()
-                        .for_each(|line| self.thread.reply(line));
+                    if let Some(line) = self.calls.on_callback(id, request, catalog, recorder) {
+                        self.thread.reply(line);
+                    }
                 }
                 ThreadEvent::CallbackEnded(call_id) => self.calls.abandon(|id| id == call_id, recorder),
                 ThreadEvent::Approval(request) => recorder.emit(Event::Approval(request)),

@@ -73,7 +73,10 @@ fn output(result: CallToolResult) -> Output {
     let mut output = Output::from(result.content.into_iter().map(content).collect::<Vec<_>>());
     // A server should repeat its structured content as text. If it has not, the model would miss it.
     if let Some(value) = &result.structured_content {
-        let repeats = |content: &Content| matches!(content, Content::Text(text) if serde_json::from_str(text).ok().as_ref() == Some(value));
+        let repeats = |content: &Content| match content {
+            Content::Text(text) => serde_json::from_str(text).ok().as_ref() == Some(value),
+            _ => false,
+        };
         if !output.content.iter().any(repeats) {
             output.content.push(value.to_string().into());
         }

@@ -9,7 +9,11 @@
 //! };
 //!
 //! # async fn load() {
-//! let locations = Locations::builder().skills([".agents/skills"]).plugins(["plugins/db"]).mcp_configs([".mcp.json"]).build();
+//! let locations = Locations::builder()
+//!     .skills([".agents/skills"])
+//!     .plugins(["plugins/db"])
+//!     .mcp_configs([".mcp.json"])
+//!     .build();
 //! let mut sources = Sources::load(locations).await;
 //! // Again before each turn: this is when a server's changed tool list is picked up.
 //! let toolbox = sources.add_to(Toolbox::new()).await;

@@ -15,7 +15,10 @@ use crate::catalog::{Mapping, ToolIdentity};
 /// use codex_dynamic_tools::testing::Reply;
 /// use serde_json::json;
 ///
-/// let reply = Reply::new().say("Reading both.").call("read", json!({ "path": "a" })).call("read", json!({ "path": "b" }));
+/// let reply = Reply::new()
+///     .say("Reading both.")
+///     .call("read", json!({ "path": "a" }))
+///     .call("read", json!({ "path": "b" }));
 /// ```
 #[derive(Debug, Clone)]
 #[must_use]
@@ -60,7 +63,9 @@ impl Reply {
     /// A message, streamed a word at a time.
     pub fn say(self, text: &str) -> Self {
         let id = fresh_id("msg");
-        let item = json!({ "type": "message", "id": id, "role": "assistant", "content": [{ "type": "output_text", "text": text }] });
+        let item = json!({
+            "type": "message", "id": id, "role": "assistant", "content": [{ "type": "output_text", "text": text }],
+        });
         self.begin_text(&id, text).item(item)
     }
 
@@ -72,7 +77,12 @@ impl Reply {
     /// Reasoning with this summary, and encrypted content that is `encrypted:` and the summary.
     pub fn think(self, summary: &str) -> Self {
         let mut item = json!({ "type": "reasoning", "id": fresh_id("rs"), "summary": [] });
-        let delta = json!({ "type": "response.reasoning_summary_text.delta", "item_id": item["id"], "summary_index": 0, "delta": summary });
+        let delta = json!({
+            "type": "response.reasoning_summary_text.delta",
+            "item_id": item["id"],
+            "summary_index": 0,
+            "delta": summary,
+        });
         let begun = self.event(json!({ "type": "response.output_item.added", "item": item })).event(delta);
         item["summary"] = json!([{ "type": "summary_text", "text": summary }]);
         item["encrypted_content"] = format!("encrypted:{summary}").into();
@@ -94,7 +104,14 @@ impl Reply {
     /// A function call exactly as given: to a native or an unknown tool, with a repeated id, or with broken arguments.
     pub fn call_raw(self, call_id: &str, namespace: Option<&str>, name: &str, arguments: &str) -> Self {
         let id = fresh_id("fc");
-        self.item(json!({ "type": "function_call", "id": id, "call_id": call_id, "namespace": namespace, "name": name, "arguments": arguments }))
+        self.item(json!({
+            "type": "function_call",
+            "id": id,
+            "call_id": call_id,
+            "namespace": namespace,
+            "name": name,
+            "arguments": arguments,
+        }))
     }
 
     /// A Code Mode script.
@@ -108,7 +125,13 @@ impl Reply {
     /// A search for deferred tools.
     pub fn search(self, query: &str) -> Self {
         let (id, call_id) = (fresh_id("tsc"), fresh_id("call"));
-        self.item(json!({ "type": "tool_search_call", "id": id, "call_id": call_id, "execution": "client", "arguments": { "query": query } }))
+        self.item(json!({
+            "type": "tool_search_call",
+            "id": id,
+            "call_id": call_id,
+            "execution": "client",
+            "arguments": { "query": query },
+        }))
     }
 
     /// Any output item of the Responses API.

@@ -11,7 +11,9 @@
 //! }
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let search = tool("search", "Searches the docs.", |args: Search| async move { format!("{} x {}", args.limit, args.query) });
+//! let search = tool("search", "Searches the docs.", |args: Search| async move {
+//!     format!("{} x {}", args.limit, args.query)
+//! });
 //! let toolbox = Toolbox::new().with(search);
 //!
 //! // The host's own calls pass the same gate, validation and approval as the model's.

@@ -220,7 +220,9 @@ async fn cancelling_while_streaming_and_during_a_tool_leaves_the_session_usable(
     let mut harness = Harness::new().await;
     let (stop, journal) = (harness.kit.home().join("stop"), harness.kit.home().join("journal"));
     harness.add_mcp_server();
-    harness.patch(json!({ "insert": [{ "id": "canceller", "name": fixture("harness-canceller.mjs"), "config": { "file": stop } }] }));
+    harness.patch(json!({
+        "insert": [{ "id": "canceller", "name": fixture("harness-canceller.mjs"), "config": { "file": stop } }],
+    }));
     harness.kit.model.script([
         Reply::new().begin_saying("Partial").pause(FOREVER),
         Reply::new().call("mcp__demo__stall", json!({})),

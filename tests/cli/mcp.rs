@@ -71,7 +71,9 @@ async fn approval_and_parallel_safety_follow_the_annotations_unless_the_settings
     let (_sources, toolbox) = load(json!({
         "auto": with(json!({})),
         "off": with(json!({ "disabled": true })),
-        "writes": with(json!({ "default_tools_approval_mode": "writes", "tools": { "plain": { "approval_mode": "approve" } } })),
+        "writes": with(json!({
+            "default_tools_approval_mode": "writes", "tools": { "plain": { "approval_mode": "approve" } },
+        })),
     }))
     .await;
     let policies: Vec<_> = toolbox
@@ -154,7 +156,12 @@ async fn streamable_http_carries_headers_and_no_error_shows_an_address() {
     let mut server =
         server.arg(fixture("mcp-server.py")).arg("http").stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
     let port = BufReader::new(server.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
-    let settings = json!({ "type": "http", "url": format!("http://127.0.0.1:{port}/mcp?key=hunter2"), "headers": { "X-Team": "a" }, "bearer_token_env_var": "CARGO_PKG_NAME" });
+    let settings = json!({
+        "type": "http",
+        "url": format!("http://127.0.0.1:{port}/mcp?key=hunter2"),
+        "headers": { "X-Team": "a" },
+        "bearer_token_env_var": "CARGO_PKG_NAME",
+    });
 
     let (_sources, toolbox) = load(json!({ "web": settings })).await;
     let headers = output(&toolbox, "web__context").await.structured.unwrap()["headers"].take();
@@ -172,7 +179,9 @@ async fn streamable_http_carries_headers_and_no_error_shows_an_address() {
 #[tokio::test]
 async fn each_broken_server_is_named_with_its_cause_and_the_rest_start() {
     let (sources, toolbox) = load(json!({
-        "good": fixture_server(json!({ "enabled_tools": ["echo"], "disabled_tools": ["Exit"], "tool_timeout_sec": "5" })),
+        "good": fixture_server(json!({
+            "enabled_tools": ["echo"], "disabled_tools": ["Exit"], "tool_timeout_sec": "5",
+        })),
         "crashes": { "command": "sh", "args": ["-c", "echo no database >&2"] },
         "empty": {},
         "legacy": { "type": "sse", "url": "http://127.0.0.1:1/sse" },
@@ -206,7 +215,12 @@ async fn servers_start_side_by_side_and_a_large_set_is_deferred() {
     let folder = tempdir().unwrap();
     let meet = |mine: &str, theirs: &str| {
         let script = format!("touch {mine}; while [ ! -e {theirs} ]; do sleep 0.05; done; exec \"$0\" \"$1\"");
-        json!({ "command": "sh", "args": ["-c", script, python(), fixture("mcp-server.py")], "cwd": folder.path(), "env": { "EXTRA_TOOLS": 40 } })
+        json!({
+            "command": "sh",
+            "args": ["-c", script, python(), fixture("mcp-server.py")],
+            "cwd": folder.path(),
+            "env": { "EXTRA_TOOLS": 40 },
+        })
     };
     let (_sources, toolbox) = load(json!({ "a": meet("a", "b"), "b": meet("b", "a") })).await;
     assert_eq!(toolbox.inventory().tools().filter(|tool| tool.policy().exposure == Exposure::DEFERRED).count(), 102);

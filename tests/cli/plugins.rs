@@ -78,8 +78,13 @@ async fn no_path_leaves_the_plugin_by_dots_or_by_a_link() {
     let folder = tempdir().unwrap();
     let (root, outside) = (&folder.path().join("plugin"), &folder.path().join("outside"));
     let secret = write(outside, "secret/SKILL.md", skill_file("secret", "SECRET"));
-    let servers = json!({ "cwd": { "command": "true", "cwd": "../outside" }, "command": { "command": "./linked/secret/SKILL.md" } });
-    let manifest = json!({ "skills": ["./skills", "../outside", "./skills/../../outside", outside, "./linked", "./"], "mcpServers": servers });
+    let servers = json!({
+        "cwd": { "command": "true", "cwd": "../outside" }, "command": { "command": "./linked/secret/SKILL.md" },
+    });
+    let manifest = json!({
+        "skills": ["./skills", "../outside", "./skills/../../outside", outside, "./linked", "./"],
+        "mcpServers": servers,
+    });
     write(root, ".codex-plugin/plugin.json", manifest.to_string());
     let inside = write(root, "skills/inside/SKILL.md", skill_file("inside", ""));
     std::fs::create_dir(root.join("skills/file")).unwrap();

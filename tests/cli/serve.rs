@@ -2,7 +2,10 @@ use crate::{serve_rig::*, support::*};
 
 fn catalog(names: &[&str]) -> Value {
     let mut message = user("Skills.");
-    message["source"] = json!({ "kind": "skill-catalog", "entries": names.iter().map(|name| json!({ "name": name, "description": "" })).collect::<Vec<_>>() });
+    message["source"] = json!({
+        "kind": "skill-catalog",
+        "entries": names.iter().map(|name| json!({ "name": name, "description": "" })).collect::<Vec<_>>(),
+    });
     message
 }
 
@@ -56,7 +59,10 @@ async fn the_three_dialects_send_the_model_the_same_conversation() {
         { "type": "tool-call", "id": "c", "name": "skill", "arguments": "{\"name\":" },
     ] });
     let flat = json!({ "role": "tool", "toolCallId": "c", "isError": true, "content": text("Bad.") });
-    let nested = json!({ "role": "user", "content": [{ "type": "tool-result", "toolCallId": "c", "isError": true, "content": text("Bad.") }] });
+    let nested = json!({
+        "role": "user",
+        "content": [{ "type": "tool-result", "toolCallId": "c", "isError": true, "content": text("Bad.") }],
+    });
     let system = json!({ "role": "system", "content": text("Be brief.") });
     let damaged = json!({ "role": "assistant", "content": [], "source": { "replayState": ["damaged"] } });
     let update = json!({ "role": "developer", "content": [{ "type": "tool-addition", "toolName": "late" }] });
@@ -210,7 +216,14 @@ async fn an_unusable_schema_is_shown_to_the_user_and_sinks_nothing() {
 async fn images_are_asked_for_or_given_inline_and_a_malformed_one_never_reaches_codex() {
     let mut serve = Serve::start().await;
     let images = |attachments: &[Value]| {
-        let blocks: Vec<_> = attachments.iter().map(|attachment| json!({ "type": "image", "attachment": attachment, "offloaded": attachment["name"].is_string() })).collect();
+        let blocks: Vec<_> = attachments
+            .iter()
+            .map(|attachment| {
+                json!({
+                    "type": "image", "attachment": attachment, "offloaded": attachment["name"].is_string(),
+                })
+            })
+            .collect();
         request("s", [json!({ "role": "user", "content": blocks })])
     };
     let attachments = [

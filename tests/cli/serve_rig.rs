@@ -24,9 +24,19 @@ pub fn result(id: &Value, text: &str) -> Value {
 }
 
 pub fn request(session: &str, messages: impl IntoIterator<Item = Value>) -> Value {
-    let tool = |name| json!({ "name": name, "description": "A tool.", "parameters": { "type": "object", "required": ["name"] } });
+    let tool = |name| {
+        json!({
+            "name": name, "description": "A tool.", "parameters": { "type": "object", "required": ["name"] },
+        })
+    };
     let messages = Vec::from_iter(messages);
-    json!({ "provider": "codex", "model": "gpt-5.5", "sessionId": session, "messages": messages, "tools": [tool("read"), tool("skill")] })
+    json!({
+        "provider": "codex",
+        "model": "gpt-5.5",
+        "sessionId": session,
+        "messages": messages,
+        "tools": [tool("read"), tool("skill")],
+    })
 }
 
 /// The chunks of one request.
@@ -66,7 +76,11 @@ impl Stream {
             }
         }
         assert!(open.is_empty() && self.code().is_null(), "{self:?}");
-        json!({ "role": "assistant", "content": blocks, "source": { "kind": "model", "replayState": self.finish()["replayState"] } })
+        json!({
+            "role": "assistant",
+            "content": blocks,
+            "source": { "kind": "model", "replayState": self.finish()["replayState"] },
+        })
     }
 }
 

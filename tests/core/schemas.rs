@@ -25,7 +25,9 @@ fn chain(length: usize, fan_out: usize) -> Value {
 
 #[test]
 fn what_codex_drops_goes_into_the_description() {
-    let bounded = json!({ "type": "integer", "description": "Rows.", "format": "uint8", "minimum": 1, "maximum": 50, "default": 10 });
+    let bounded = json!({
+        "type": "integer", "description": "Rows.", "format": "uint8", "minimum": 1, "maximum": 50, "default": 10,
+    });
     assert_eq!(
         property(bounded),
         json!({ "type": "integer", "description": "Rows. (minimum: 1; maximum: 50; default: 10)" })

@@ -142,7 +142,9 @@ async fn a_run_time_schema_is_enforced_in_full_and_an_unusable_one_is_left_out()
     let toolbox = Toolbox::from_iter([
         echo(
             "old",
-            json!({ "properties": { "pair": { "items": [{ "format": "ipv4" }, { "maximum": 5, "exclusiveMaximum": true }] } } }),
+            json!({
+                "properties": { "pair": { "items": [{ "format": "ipv4" }, { "maximum": 5, "exclusiveMaximum": true }] } },
+            }),
         ),
         echo("broken", json!({ "properties": { "p": { "pattern": "(" } } })),
     ]);

@@ -81,7 +81,9 @@ async fn what_we_send_and_read_is_in_codexs_own_schema() {
     let definition = |name: &str| {
         [&bundle["definitions"]["v2"][name], &bundle["definitions"][name]].into_iter().find(|found| !found.is_null())
     };
-    let item = json!({ "$schema": bundle["$schema"], "$ref": "#/definitions/v2/ResponseItem", "definitions": bundle["definitions"] });
+    let item = json!({
+        "$schema": bundle["$schema"], "$ref": "#/definitions/v2/ResponseItem", "definitions": bundle["definitions"],
+    });
     let item = jsonschema::validator_for(&item).unwrap();
     for line in wire(&host.kit, ">") {
         let Some(method) = line["method"].as_str() else {

@@ -12,7 +12,9 @@ fn count(kit: &TestKit, direction: &str, method: &str) -> usize {
 #[tokio::test]
 async fn a_step_streams_reasoning_text_and_usage_before_it_ends() {
     let mut host = Host::new(&[]).await;
-    let whole = json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": "Not streamed." }] });
+    let whole = json!({
+        "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": "Not streamed." }],
+    });
     let outcome = host.step([Reply::new().think("Hm.").say("One two.").item(whole)]).await;
     let events: Vec<_> = host.events.iter().map(|event| format!("{event:?}")).collect();
     assert_eq!(

@@ -68,7 +68,9 @@ async fn every_server_request_gets_its_safe_answer() {
 #[tokio::test]
 async fn a_callback_from_a_finished_turn_or_an_unknown_thread_is_refused() {
     let callback = |id, thread, turn| {
-        let params = json!({ "threadId": thread, "turnId": turn, "callId": "c", "namespace": NAMESPACE, "tool": "read", "arguments": {} });
+        let params = json!({
+            "threadId": thread, "turnId": turn, "callId": "c", "namespace": NAMESPACE, "tool": "read", "arguments": {},
+        });
         request(id, json!({ "method": "item/tool/call", "params": params }))
     };
     let broken = request("broken", json!({ "method": "item/tool/call", "params": {} }));
@@ -120,7 +122,9 @@ async fn garbage_and_novelties_between_good_lines_do_not_disturb_the_turn() {
 #[tokio::test]
 async fn an_unreadable_item_or_status_fails_only_its_own_step() {
     let item = in_turn("rawResponseItem/completed", json!({ "item": { "type": 5 } }));
-    let status = json!({ "method": "turn/completed", "params": { "threadId": "$THREAD", "turn": { "id": "turn", "status": 5 } } });
+    let status = json!({
+        "method": "turn/completed", "params": { "threadId": "$THREAD", "turn": { "id": "turn", "status": 5 } },
+    });
     let mut host = fake(json!({ "turns": [[item], [status], [delta("Fine.")]] })).await;
     for _ in 0..2 {
         assert!(matches!(host.try_step([]).await, Err(Error::Disconnected(_))));

@@ -168,7 +168,11 @@ async fn r9_a_native_skill_is_trajectory_and_a_host_skill_of_the_same_name_is_a_
     host.log.push(skills(&["review"]));
 
     // Codex has no tool for its skills: the model reads the file. Escalated, so that the test needs no sandbox.
-    let read = json!({ "cmd": format!("cat '{}'", file.display()), "sandbox_permissions": "require_escalated", "justification": "Skill." });
+    let read = json!({
+        "cmd": format!("cat '{}'", file.display()),
+        "sandbox_permissions": "require_escalated",
+        "justification": "Skill.",
+    });
     host.kit.model.script([Reply::new().call_raw("native", None, "exec_command", &read.to_string())]);
     host.kit.model.script([Reply::new().call("skill", json!({ "name": "review" }))]);
     let (mut step, mut actions) = (host.provider.step(host.request()), Vec::new());

@@ -72,7 +72,11 @@ fn cases() -> Vec<(BoundTool, Value, Value)> {
         same::<Optional>("optional", json!({ "note": null, "nested": {}, "list": [1] })),
         same::<Enums>(
             "enums",
-            json!({ "documented": "Up", "tagged": { "kind": "Wrap", "size": 2, "name": "" }, "adjacent": { "t": "Pair", "c": [1, true] } }),
+            json!({
+                "documented": "Up",
+                "tagged": { "kind": "Wrap", "size": 2, "name": "" },
+                "adjacent": { "t": "Pair", "c": [1, true] },
+            }),
         ),
         typed::<Flattened>("flattened", json!({ "input": flattened }), flattened),
         same::<Anything>("anything", json!({ "described": [1], "bare": { "a": 1 }, "list": [1, "two"] })),
@@ -100,13 +104,18 @@ fn cases() -> Vec<(BoundTool, Value, Value)> {
             json!({
                 "$schema": "http://json-schema.org/draft-07/schema#",
                 "$ref": "#/definitions/root",
-                "definitions": { "root": object(json!({ "items": [{ "type": "string" }], "additionalItems": { "type": "number" } })) },
+                "definitions": { "root": object(json!({
+                    "items": [{ "type": "string" }], "additionalItems": { "type": "number" },
+                })) },
             }),
             json!({ "p": ["a", 1] }),
         ),
         raw(
             "draft_04",
-            json!({ "$schema": "http://json-schema.org/draft-04/schema#", "properties": { "p": { "type": "number", "minimum": 0, "exclusiveMinimum": true } } }),
+            json!({
+                "$schema": "http://json-schema.org/draft-04/schema#",
+                "properties": { "p": { "type": "number", "minimum": 0, "exclusiveMinimum": true } },
+            }),
             json!({ "p": 1 }),
         ),
         raw("cut_descriptions", large(json!({ "description": "Words.", "type": "null" })), json!({})),

@@ -80,7 +80,7 @@ async fn models(provider: &Provider) -> Finding {
     match provider.model(None).await.map(|model| model.map(|model| (&model.id, model.context_window))) {
         Ok(Some((id, Some(window)))) => Finding::Fine(format!("the default is {id}, with a window of {window} tokens")),
         Ok(Some((id, None))) => Finding::Note(format!(
-            "the window of {id} is unknown; set `model_context_window` in config.toml so that a host can compact in time"
+            "the window of {id} is unknown; set `model_context_window` in config.toml for a host to compact in time"
         )),
         Ok(None) => Finding::Note("Codex has no default model; set `model` in config.toml".into()),
         Err(error) => Finding::Fault(error.to_string(), UPGRADE.into()),

@@ -179,7 +179,12 @@ export function apply(ctx, config) {
     providerInfo: (/** @type {string} */ id) => ({ id, name: 'Codex' }),
     providerRetryPolicy: () => undefined,
     imageRequestPricing: () => undefined,
-    /** Codex scales images itself. @param {string} _route @param {string} _model @param {{ width: number, height: number, bytes: number }} ref */
+    /**
+     * Codex scales images itself.
+     * @param {string} _route
+     * @param {string} _model
+     * @param {{ width: number, height: number, bytes: number }} ref
+     */
     imageRequestTarget: (_route, _model, { width, height, bytes }) => ({ width, height, maxBytes: bytes }),
     /** @param {string} provider */
     listModels: async provider =>

@@ -101,7 +101,9 @@ fn as_object(mut root: Map<String, Value>) -> (Shape, Value) {
     if root.get("type").is_some_and(|kind| kind == "object") && !is_union {
         return (Shape::Object, root.into());
     }
-    let wrapped = json!({ "type": "object", "properties": { WRAPPER: root }, "required": [WRAPPER], "additionalProperties": false });
+    let wrapped = json!({
+        "type": "object", "properties": { WRAPPER: root }, "required": [WRAPPER], "additionalProperties": false,
+    });
     (Shape::Wrapped, wrapped)
 }
 

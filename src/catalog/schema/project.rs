@@ -127,11 +127,12 @@ impl<'a> Projector<'a> {
         if let Some(values) = values {
             own.insert("enum".to_owned(), values.into());
         }
-        match types[..] {
-            [] => {}
-            [only] => drop(own.insert("type".to_owned(), only.into())),
-            _ => drop(own.insert("type".to_owned(), types.into())),
-        }
+        let types = match types[..] {
+            [] => return Ok(own),
+            [only] => only.into(),
+            _ => types.into(),
+        };
+        own.insert("type".to_owned(), types);
         Ok(own)
     }
 
