@@ -39,6 +39,8 @@ const UNUSED_NOTIFICATIONS: [&str; 8] = [
 ];
 
 const BUFFER: usize = 64 * 1024;
+/// Long enough for lines to gather, and too short for them to fill the pipe, which would hold Codex up.
+const ECHO_PAUSE: Duration = Duration::from_micros(500);
 
 /// A running Codex. It stops when this is dropped.
 pub(crate) struct Connection {
@@ -205,7 +207,7 @@ fn read(stdout: PipeReader, router: &Mutex<Router>) -> Error {
         line.shrink_to(BUFFER);
         // Codex writes its echo a line at a time, and waking for each would be half of our cost for a rebuild.
         if stdout.buffer().is_empty() && lock(router).is_echoing() {
-            thread::sleep(Duration::from_millis(2));
+            thread::sleep(ECHO_PAUSE);
         }
     }
     exited()
