@@ -69,9 +69,12 @@ impl Chunks {
     }
 
     fn delta(&mut self, kind: &str, text: &str) -> Vec<Value> {
-        let (index, start) = self.streaming.map_or_else(|| self.start(kind), |index| (index, Value::Null));
-        let is_first = self.streaming.replace(index).is_none();
-        is_first.then_some(start).into_iter().chain([text_delta(kind, index, text)]).collect()
+        if let Some(index) = self.streaming {
+            return vec![text_delta(kind, index, text)];
+        }
+        let (index, start) = self.start(kind);
+        self.streaming = Some(index);
+        vec![start, text_delta(kind, index, text)]
     }
 
     fn whole(&mut self, block: &Block) -> Vec<Value> {

@@ -20,7 +20,11 @@ enum Finding {
 pub async fn run(config: Config) -> Result {
     let provider = Provider::new(config);
     let findings = match provider.status().await {
-        Ok(status) => [examine(&status), vec![("models", models(&provider).await)]].into_iter().flatten().collect(),
+        Ok(status) => {
+            let mut findings = examine(&status);
+            findings.push(("models", models(&provider).await));
+            findings
+        }
         Err(error) => vec![diagnose(error)],
     };
     provider.shutdown().await;

@@ -12,7 +12,6 @@ use codex_dynamic_tools::{
     },
     gate::CatalogEntry,
     harness::{Generate, Session},
-    provider::Provider,
     sources::{Locations, Sources, mcp_tool_specs, read_text},
     tools::{BoundTool, Toolbox},
 };
@@ -115,10 +114,8 @@ fn read_file(path: &Path) -> Result<(Vec<ToolSpec>, Vec<Skill>)> {
 
 async fn abilities(options: &Options) -> Result<Abilities> {
     let Some(id) = &options.model else { return Ok(Abilities::default()) };
-    let provider = Provider::new(options.codex.config());
-    let abilities = provider.model(Some(id)).await.map(|model| model.map(|model| model.abilities));
-    provider.shutdown().await;
-    Ok(abilities?.unwrap_or_else(|| {
+    let abilities = options.codex.model(Some(id)).await?.map(|model| model.abilities);
+    Ok(abilities.unwrap_or_else(|| {
         eprintln!("note: Codex does not know the model {id:?}, so it gets plain function calls and no tool search");
         Abilities::default()
     }))

@@ -8,7 +8,7 @@ mod setup;
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Args, Parser, Subcommand};
-use codex_dynamic_tools::provider::Config;
+use codex_dynamic_tools::provider::{Config, Model, Provider};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -46,6 +46,14 @@ struct CodexOptions {
 impl CodexOptions {
     fn config(&self) -> Config {
         Config::builder().codex_opt(self.codex.clone()).model_provider_opt(self.model_provider.clone()).build()
+    }
+
+    /// Starts a Codex just to ask for one model, or for its default.
+    async fn model(&self, id: Option<&str>) -> Result<Option<Model>> {
+        let provider = Provider::new(self.config());
+        let model = provider.model(id).await.map(|model| model.cloned());
+        provider.shutdown().await;
+        Ok(model?)
     }
 }
 

@@ -6,7 +6,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use codex_dynamic_tools::provider::Provider;
 use serde_json::{Value, json};
 
 use crate::{CodexOptions, Result};
@@ -32,7 +31,7 @@ pub async fn run(options: Options) -> Result {
     let dir = std::path::absolute(&options.dir)?;
     let model = match options.model {
         Some(model) => model,
-        None => default_model(&options.codex).await?,
+        None => options.codex.model(None).await?.ok_or("Codex has no default model; name one with --model")?.id,
     };
     let mut args = vec!["serve".to_owned()];
     if let Some(codex) = &options.codex.codex {
@@ -68,13 +67,6 @@ pub async fn run(options: Options) -> Result {
         "Or install it into a profile, which needs pnpm:\n\n  dsh plugin --profile web add {package}"
     )?;
     Ok(())
-}
-
-async fn default_model(codex: &CodexOptions) -> Result<String> {
-    let provider = Provider::new(codex.config());
-    let model = provider.model(None).await.map(|model| model.map(|model| model.id.clone()));
-    provider.shutdown().await;
-    Ok(model?.ok_or("Codex has no default model; name one with --model")?)
 }
 
 /// No `engines` and no peers: Harness would refuse the package on any other version, and the plugin imports nothing.
