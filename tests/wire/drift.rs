@@ -113,17 +113,11 @@ async fn what_we_send_and_read_is_in_codexs_own_schema() {
     }
     assert_eq!(methods.len(), 12, "{methods:?}");
 
-    for (name, answer) in [
-        ("CommandExecutionRequestApprovalResponse", json!({ "decision": "decline" })),
-        ("CommandExecutionRequestApprovalResponse", json!({ "decision": "accept" })),
-        ("FileChangeRequestApprovalResponse", json!({ "decision": "decline" })),
-        ("FileChangeRequestApprovalResponse", json!({ "decision": "accept" })),
-        ("PermissionsRequestApprovalResponse", json!({ "permissions": {} })),
-        ("ToolRequestUserInputResponse", json!({ "answers": {} })),
-        ("McpServerElicitationRequestResponse", json!({ "action": "decline" })),
-        ("ExecCommandApprovalResponse", json!({ "decision": { "denied": { "rejection": "The host declined." } } })),
-    ] {
+    for (_, name, answer) in safe_answers() {
         assert_valid(&schema(name), &answer);
+    }
+    for name in ["CommandExecutionRequestApprovalResponse", "FileChangeRequestApprovalResponse"] {
+        assert_valid(&schema(name), &json!({ "decision": "accept" }));
     }
     for (owner, field) in READ.split_whitespace().map(|path| path.split_once('.').unwrap()) {
         assert!(

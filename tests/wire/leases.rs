@@ -5,6 +5,14 @@ use std::{
 
 use crate::support::*;
 
+/// A rebuilt thread's request starts with all that the live thread last sent.
+async fn assert_rebuilds_the_same(host: &mut Host) {
+    let live = conversation(&host.sent());
+    host.provider.release("session");
+    host.turn([say("Rebuilt.")]).await;
+    assert_eq!(conversation(&host.sent())[..live.len()], live);
+}
+
 fn count(kit: &TestKit, direction: &str, method: &str) -> usize {
     wire(kit, direction).iter().filter(|line| line["method"] == method).count()
 }
@@ -39,10 +47,7 @@ async fn words_that_the_model_sends_through_codexs_own_tool_reach_the_user_and_r
     let mut host = Host::new(&[]).await;
     let note = Reply::new().call_raw("note", None, "send_message_to_user_async", r#"{"message":"The disk is full."}"#);
     assert_eq!(host.step([note, say("Stopping.")]).await.message.text(), "The disk is full.\n\nStopping.");
-    let live = conversation(&host.sent());
-    host.provider.release("session");
-    host.turn([say("Again.")]).await;
-    assert_eq!(conversation(&host.sent())[..live.len()], live);
+    assert_rebuilds_the_same(&mut host).await;
 }
 
 #[tokio::test]
@@ -55,10 +60,7 @@ async fn markup_that_codex_hides_and_a_call_that_it_never_answers_are_rebuilt_as
     host.turn(replies).await;
     assert_eq!(host.actions()[0].category, Category::Refusal);
     host.turn([say("Live.")]).await;
-    let live = conversation(&host.sent());
-    host.provider.release("session");
-    host.turn([say("Rebuilt.")]).await;
-    assert_eq!(conversation(&host.sent())[..live.len()], live);
+    assert_rebuilds_the_same(&mut host).await;
 }
 
 #[tokio::test]

@@ -41,17 +41,10 @@ fn delta(text: &str) -> Value {
 
 #[tokio::test]
 async fn every_server_request_gets_its_safe_answer() {
-    let answers = [
-        ("item/commandExecution/requestApproval", json!({ "decision": "decline" })),
-        ("item/fileChange/requestApproval", json!({ "decision": "decline" })),
-        ("item/permissions/requestApproval", json!({ "permissions": {} })),
-        ("item/tool/requestUserInput", json!({ "answers": {} })),
-        ("mcpServer/elicitation/request", json!({ "action": "decline" })),
-        ("execCommandApproval", json!({ "decision": { "denied": { "rejection": "The host declined." } } })),
-        ("applyPatchApproval", json!({ "decision": { "denied": { "rejection": "The host declined." } } })),
-        ("account/chatgptAuthTokens/refresh", Value::Null),
-        ("a/request/from/the/future", Value::Null),
-    ];
+    let unanswerable =
+        ["account/chatgptAuthTokens/refresh", "a/request/from/the/future"].map(|method| (method, Value::Null));
+    let answers: Vec<_> =
+        safe_answers().map(|(method, _, answer)| (method, answer)).into_iter().chain(unanswerable).collect();
     let mut lines: Vec<_> = answers.iter().map(|(method, _)| request(method, in_turn(method, json!({})))).collect();
     lines.push(request("time", json!({ "method": "currentTime/read" })));
     let mut host = fake(json!({ "turns": [lines] })).await;

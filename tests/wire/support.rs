@@ -18,6 +18,21 @@ pub const NAMESPACE: Option<&str> = Some("deepseek_harness");
 pub const DIRECT_MODEL: &str = "gpt-5.5";
 pub const CODE_MODE_MODEL: &str = "gpt-5.6-sol";
 
+/// Each request of Codex's, the name of its response in Codex's schema, and what we must answer.
+pub fn safe_answers() -> [(&'static str, &'static str, Value); 7] {
+    let decline = || json!({ "decision": "decline" });
+    let denied = || json!({ "decision": { "denied": { "rejection": "The host declined." } } });
+    [
+        ("item/commandExecution/requestApproval", "CommandExecutionRequestApprovalResponse", decline()),
+        ("item/fileChange/requestApproval", "FileChangeRequestApprovalResponse", decline()),
+        ("item/permissions/requestApproval", "PermissionsRequestApprovalResponse", json!({ "permissions": {} })),
+        ("item/tool/requestUserInput", "ToolRequestUserInputResponse", json!({ "answers": {} })),
+        ("mcpServer/elicitation/request", "McpServerElicitationRequestResponse", json!({ "action": "decline" })),
+        ("execCommandApproval", "ExecCommandApprovalResponse", denied()),
+        ("applyPatchApproval", "ApplyPatchApprovalResponse", denied()),
+    ]
+}
+
 pub fn spec(name: &str) -> ToolSpec {
     ToolSpec::new(name, format!("Does {name}."), json!({ "type": "object" }))
 }
