@@ -1,5 +1,8 @@
 //! Tests on the real Codex with a scripted model: no account, and no connection but loopback.
 //!
+//! [`TestKit::hosted`] runs Codex as users do, on its built-in provider, against a stand-in that is as strict as
+//! OpenAI's service. [`TestKit::start`] runs it on a custom provider that accepts any request.
+//!
 //! ```
 //! use codex_dynamic_tools::{
 //!     Conversation,
@@ -9,7 +12,7 @@
 //! use serde_json::json;
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let kit = TestKit::start().await?;
+//! let kit = TestKit::hosted().await?;
 //! kit.model.script([Reply::new().call("now", json!({})), Reply::new().say("It is noon.")]);
 //!
 //! let toolbox = Toolbox::new().with(tool("now", "The time.", |(): ()| async { "12:00" }));
@@ -25,9 +28,16 @@ mod kit;
 mod model;
 mod reply;
 mod request;
+mod routes;
+mod rules;
+mod server;
+mod service;
+mod sign_in;
 
 pub use install::{CODEX_VERSION, install_codex, install_once};
 pub use kit::TestKit;
 pub use model::ScriptedModel;
 pub use reply::Reply;
 pub use request::ModelRequest;
+pub use service::{Service, Sockets};
+pub use sign_in::SignIn;

@@ -1,27 +1,17 @@
-//! A Responses API server on loopback that answers from a script.
+//! The model's script, and the record of what it was sent.
 
 use std::{
     collections::VecDeque,
-    convert::Infallible,
     fmt, io,
-    net::{Ipv4Addr, SocketAddr},
+    net::Ipv4Addr,
     sync::{Arc, Mutex},
 };
 
-use futures_util::{StreamExt, stream};
-use http_body_util::{BodyExt, StreamBody};
-use hyper::{
-    Method, Response, StatusCode,
-    body::{Body, Bytes, Frame, Incoming},
-    header::{CONTENT_TYPE, HeaderValue},
-    server::conn::http1,
-    service::service_fn,
-};
-use hyper_util::rt::TokioIo;
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{ModelRequest, Reply, reply::Beat};
+use super::{ModelRequest, Reply, Service, rules::Rules, server};
 use crate::{
     catalog::{Mapping, NAMESPACE_DESCRIPTION},
     client::lock,
@@ -33,121 +23,145 @@ type Responder = Arc<dyn Fn(&ModelRequest) -> Reply + Send + Sync>;
 ///
 /// A request beyond the script fails with HTTP 400, so a wasted model request fails the test that caused it.
 pub struct ScriptedModel {
-    address: SocketAddr,
-    state: Arc<Mutex<State>>,
+    state: Arc<State>,
     _server: AbortOnDropHandle<()>,
 }
 
+/// What the test and the server share.
+pub(super) struct State {
+    /// Such as `https://127.0.0.1:4711`.
+    pub(super) origin: String,
+    pub(super) service: Mutex<Service>,
+    /// `None` for the custom provider, which accepts anything.
+    rules: Option<Mutex<Rules>>,
+    script: Mutex<Script>,
+}
+
 #[derive(Default)]
-struct State {
-    script: VecDeque<Reply>,
+struct Script {
+    replies: VecDeque<Reply>,
     responder: Option<Responder>,
     requests: Vec<ModelRequest>,
 }
 
 impl ScriptedModel {
-    /// Listens on a free loopback port, until it is dropped.
+    /// Listens for plain HTTP on a free loopback port, until it is dropped. It accepts any request.
     ///
     /// # Errors
     ///
     /// If no port can be bound.
     pub async fn start() -> io::Result<Self> {
+        Self::listen(None, None).await
+    }
+
+    pub(super) async fn hosted(tls: TlsAcceptor) -> io::Result<Self> {
+        Self::listen(Some(tls), Some(Rules::default())).await
+    }
+
+    async fn listen(tls: Option<TlsAcceptor>, rules: Option<Rules>) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let (address, state) = (listener.local_addr()?, Arc::default());
-        Ok(Self { address, _server: AbortOnDropHandle::new(tokio::spawn(serve(listener, Arc::clone(&state)))), state })
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let state = Arc::new(State {
+            origin: format!("{scheme}://{}", listener.local_addr()?),
+            service: Mutex::default(),
+            rules: rules.map(Mutex::new),
+            script: Mutex::default(),
+        });
+        let server = tokio::spawn(server::serve(listener, tls, Arc::clone(&state)));
+        Ok(Self { state, _server: AbortOnDropHandle::new(server) })
     }
 
     /// The `base_url` of a model provider in Codex's `config.toml`.
     pub fn base_url(&self) -> String {
-        format!("http://{}/v1", self.address)
+        let path = if self.state.is_hosted() { "backend-api/codex" } else { "v1" };
+        format!("{}/{path}", self.state.origin)
     }
 
-    /// Appends replies to the script. Each answers one request.
+    pub(super) fn origin(&self) -> String {
+        self.state.origin.clone()
+    }
+
+    /// Appends replies to the script. Each answers one request. A request that the service refuses takes none.
     pub fn script(&self, replies: impl IntoIterator<Item = Reply>) {
-        lock(&self.state).script.extend(replies);
+        lock(&self.state.script).replies.extend(replies);
     }
 
     /// Answers with `responder` whenever the script is empty: for sessions that run at once, or that run long.
     pub fn respond_with(&self, responder: impl Fn(&ModelRequest) -> Reply + Send + Sync + 'static) {
-        lock(&self.state).responder = Some(Arc::new(responder));
+        lock(&self.state.script).responder = Some(Arc::new(responder));
     }
 
-    /// The requests so far, oldest first.
+    /// Changes how the hosted service behaves from now on.
+    pub fn configure(&self, change: impl FnOnce(&mut Service)) {
+        change(&mut lock(&self.state.service));
+    }
+
+    /// The requests so far, oldest first, [refused](ModelRequest::refusal) ones too. Prewarms are left out.
     pub fn requests(&self) -> Vec<ModelRequest> {
-        lock(&self.state).requests.clone()
+        lock(&self.state.script).requests.clone()
     }
 
     /// The requests so far, which are then forgotten.
     pub fn take_requests(&self) -> Vec<ModelRequest> {
-        std::mem::take(&mut lock(&self.state).requests)
+        std::mem::take(&mut lock(&self.state.script).requests)
     }
 }
 
-async fn serve(listener: TcpListener, state: Arc<Mutex<State>>) {
-    let mut connections = JoinSet::new();
-    while let Ok((socket, _)) = listener.accept().await {
-        // Otherwise each small event may wait 40 ms for an acknowledgement.
-        let _ = socket.set_nodelay(true);
-        let state = Arc::clone(&state);
-        let service = service_fn(move |request| answer(request, Arc::clone(&state)));
-        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(socket), service));
-        while connections.try_join_next().is_some() {}
+impl State {
+    pub(super) fn is_hosted(&self) -> bool {
+        self.rules.is_some()
     }
-}
 
-async fn answer(
-    request: hyper::Request<Incoming>,
-    state: Arc<Mutex<State>>,
-) -> hyper::Result<Response<impl Body<Data = Bytes, Error = Infallible>>> {
-    let is_post = request.method() == Method::POST;
-    let bytes = request.into_body().collect().await?.to_bytes();
-    let mut reply = match serde_json::from_slice(&bytes) {
-        Ok(body) if is_post => next_reply(&state, ModelRequest { body: Arc::new(body), bytes: bytes.len() }),
-        _ => Reply::http_error(404, "not_found"),
-    };
-
-    let (status, content_type, frames) = match reply.http_error.take() {
-        Some((status, error)) => (status, "application/json", stream::iter([error.to_string()]).left_stream()),
-        None => (200, "text/event-stream", stream::iter(reply.into_stream()).filter_map(play).right_stream()),
-    };
-    let mut response = Response::new(StreamBody::new(frames.map(|text| Ok(Frame::data(Bytes::from(text))))));
-    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    Ok(response)
-}
-
-fn next_reply(state: &Mutex<State>, request: ModelRequest) -> Reply {
-    let (scripted, responder) = {
-        let mut state = lock(state);
-        state.requests.push(request.clone());
-        (state.script.pop_front(), state.responder.clone())
-    };
-    let has_another_namespace = || {
-        let body = request.body().to_string();
-        body.contains(NAMESPACE_DESCRIPTION) && !body.contains(Mapping::default().namespace())
-    };
-    match scripted.or_else(|| Some(responder?(&request))) {
-        Some(reply) if reply.assumes_mapping && has_another_namespace() => {
-            Reply::http_error(400, "call is for the default mapping, and this host has its own; use `Reply::call_tool`")
+    /// Records a request, and decides its answer.
+    pub(super) fn answer(&self, mut request: ModelRequest) -> Reply {
+        if let Some(rules) = &self.rules
+            && let Err(refusal) = lock(rules).check_request(&request, &lock(&self.service))
+        {
+            request.refusal = Some(refusal.message.clone());
+            lock(&self.script).requests.push(request);
+            return refusal.into_reply();
         }
-        Some(reply) => reply,
-        None => Reply::http_error(400, "model has no reply left in its script"),
+
+        let reply = self.next_reply(&request);
+        if reply.assumes_mapping && has_another_namespace(&request) {
+            return script_error("call is for the default mapping, and this host has its own; use `Reply::call_tool`");
+        }
+        if let Some(rules) = &self.rules
+            && let Err(fault) = lock(rules).check_reply(&request, &reply)
+        {
+            return script_error(fault);
+        }
+        reply
+    }
+
+    fn next_reply(&self, request: &ModelRequest) -> Reply {
+        let mut script = lock(&self.script);
+        script.requests.push(request.clone());
+        if let Some(reply) = script.replies.pop_front() {
+            return reply;
+        }
+        let responder = script.responder.clone();
+        // The responder is the test's own code, and may read the requests.
+        drop(script);
+        match responder {
+            Some(responder) => responder(request),
+            None => script_error("model has no reply left in its script"),
+        }
     }
 }
 
-async fn play(beat: Beat) -> Option<String> {
-    match beat {
-        Beat::Event(event) => {
-            return Some(format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or_default()));
-        }
-        Beat::Pause(duration) => tokio::time::sleep(duration).await,
-        Beat::Disconnect => {}
-    }
-    None
+/// A mistake in the test. It fails the step with this message.
+fn script_error(message: &str) -> Reply {
+    Reply::http_error(400, message)
+}
+
+fn has_another_namespace(request: &ModelRequest) -> bool {
+    let body = request.body().to_string();
+    body.contains(NAMESPACE_DESCRIPTION) && !body.contains(Mapping::default().namespace())
 }
 
 impl fmt::Debug for ScriptedModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ScriptedModel").field(&self.address).finish()
+        f.debug_tuple("ScriptedModel").field(&self.state.origin).finish()
     }
 }

@@ -23,18 +23,45 @@ use crate::catalog::{Mapping, ToolIdentity};
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Reply {
-    pub(super) beats: Vec<Beat>,
-    pub(super) http_error: Option<(u16, Value)>,
+    beats: Vec<Beat>,
+    pub(super) http_error: Option<HttpError>,
     /// Whether it calls a tool under the default mapping.
     pub(super) assumes_mapping: bool,
+    /// Whether it may do what the request does not allow.
+    pub(super) ignores_request: bool,
     usage: Value,
 }
 
 #[derive(Debug, Clone)]
+pub(super) struct HttpError {
+    pub(super) status: u16,
+    /// The body's `error`.
+    pub(super) error: Value,
+    /// In seconds.
+    pub(super) retry_after: Option<u64>,
+}
+
+/// One moment of a response's stream.
+#[derive(Debug, Clone)]
 pub(super) enum Beat {
     Event(Value),
     Pause(Duration),
+    /// The connection closes.
     Disconnect,
+    /// The response is over without `response.completed`, and the connection stays open.
+    End,
+}
+
+impl Beat {
+    /// Waits out a pause, or gives the event to send.
+    pub(super) async fn play(self) -> Option<Value> {
+        match self {
+            Self::Event(event) => return Some(event),
+            Self::Pause(duration) => tokio::time::sleep(duration).await,
+            Self::Disconnect | Self::End => {}
+        }
+        None
+    }
 }
 
 fn fresh_id(prefix: &str) -> String {
@@ -44,7 +71,14 @@ fn fresh_id(prefix: &str) -> String {
 
 impl Default for Reply {
     fn default() -> Self {
-        Self { beats: Vec::new(), http_error: None, assumes_mapping: false, usage: Value::Null }.usage(100, 40, 10)
+        let empty = Self {
+            beats: Vec::new(),
+            http_error: None,
+            assumes_mapping: false,
+            ignores_request: false,
+            usage: Value::Null,
+        };
+        empty.usage(100, 40, 10)
     }
 }
 
@@ -56,37 +90,74 @@ impl Reply {
 
     /// An HTTP error in place of a response, with `code` as the error's code and type.
     pub fn http_error(status: u16, code: &str) -> Self {
-        let error = json!({ "error": { "code": code, "type": code, "message": format!("scripted {code}") } });
-        Self { http_error: Some((status, error)), ..Self::new() }
+        Self::http_error_saying(status, code, &format!("scripted {code}"))
     }
 
-    /// A message, streamed a word at a time.
+    /// An [HTTP error](Reply::http_error) with a message of your own.
+    pub fn http_error_saying(status: u16, code: &str, message: &str) -> Self {
+        Self::of_error(HttpError {
+            status,
+            error: json!({ "code": code, "type": code, "message": message }),
+            retry_after: None,
+        })
+    }
+
+    pub(super) fn of_error(error: HttpError) -> Self {
+        Self { http_error: Some(error), ..Self::new() }
+    }
+
+    /// Gives an [HTTP error](Reply::http_error) a `Retry-After` header.
+    pub fn retry_after(mut self, seconds: u64) -> Self {
+        if let Some(error) = &mut self.http_error {
+            error.retry_after = Some(seconds);
+        }
+        self
+    }
+
+    /// Lets this reply do what its request does not allow: make several calls where `parallel_tool_calls` is false, or
+    /// give a reasoning summary that was not asked for. The hosted kit otherwise fails such a script.
+    pub fn regardless(self) -> Self {
+        Self { ignores_request: true, ..self }
+    }
+
+    /// A message with no `phase`, streamed a word at a time.
     pub fn say(self, text: &str) -> Self {
-        let id = fresh_id("msg");
-        let item = json!({
-            "type": "message", "id": id, "role": "assistant", "content": [{ "type": "output_text", "text": text }],
-        });
-        self.begin_text(&id, text).item(item)
+        self.message(text, None)
     }
 
-    /// The start of a message that is never completed. Follow it with a pause or a disconnect.
+    /// A message with the phase `commentary`: a remark on the way to the answer.
+    pub fn comment(self, text: &str) -> Self {
+        self.message(text, Some("commentary"))
+    }
+
+    /// A message with the phase `final_answer`.
+    pub fn answer(self, text: &str) -> Self {
+        self.message(text, Some("final_answer"))
+    }
+
+    /// The start of a message that is never completed. Follow it with a pause, a disconnect or a cut-off.
     pub fn begin_saying(self, text: &str) -> Self {
-        self.begin_text(&fresh_id("msg"), text)
+        self.begin_text(&empty_message(None), text)
     }
 
-    /// Reasoning with this summary, and encrypted content that is `encrypted:` and the summary.
-    pub fn think(self, summary: &str) -> Self {
-        let mut item = json!({ "type": "reasoning", "id": fresh_id("rs"), "summary": [] });
-        let delta = json!({
-            "type": "response.reasoning_summary_text.delta",
-            "item_id": item["id"],
-            "summary_index": 0,
-            "delta": summary,
-        });
-        let begun = self.event(json!({ "type": "response.output_item.added", "item": item })).event(delta);
-        item["summary"] = json!([{ "type": "summary_text", "text": summary }]);
+    /// Reasoning with this summary, and encrypted content that is `encrypted:` and the summary. Each paragraph is one
+    /// part of the summary, and an empty summary has none.
+    pub fn think(mut self, summary: &str) -> Self {
+        let id = fresh_id("rs");
+        let mut item = json!({ "type": "reasoning", "id": id, "summary": [] });
+        self = self.event(json!({ "type": "response.output_item.added", "item": item }));
+
+        let parts: Vec<_> = summary.split_terminator("\n\n").collect();
+        for (index, part) in parts.iter().enumerate() {
+            let event = |kind: &str, field: &str| {
+                let kind = format!("response.reasoning_summary_{kind}");
+                json!({ "type": kind, "item_id": id, "summary_index": index, field: part })
+            };
+            self = self.event(event("text.delta", "delta")).event(event("text.done", "text"));
+        }
+        item["summary"] = parts.iter().map(|part| json!({ "type": "summary_text", "text": part })).collect();
         item["encrypted_content"] = format!("encrypted:{summary}").into();
-        begun.item(item)
+        self.item(item)
     }
 
     /// A direct call to the tool that the host calls `host_name`, under the default [`Mapping`]. So `"skill"` calls
@@ -154,6 +225,19 @@ impl Reply {
         self.beat(Beat::Disconnect)
     }
 
+    /// Ends the response here as failed, with this error.
+    pub fn fail(self, code: &str, message: &str) -> Self {
+        let response = json!({ "error": { "code": code, "message": message } });
+        self.event(json!({ "type": "response.failed", "response": response })).beat(Beat::End)
+    }
+
+    /// Ends the response here as incomplete. The service's reasons are `max_output_tokens` and `content_filter`.
+    pub fn cut_off(self, reason: &str) -> Self {
+        let response =
+            json!({ "id": fresh_id("resp"), "incomplete_details": { "reason": reason }, "usage": self.usage });
+        self.event(json!({ "type": "response.incomplete", "response": response })).beat(Beat::End)
+    }
+
     /// The tokens to report. `cached` is a part of `input`.
     pub fn usage(self, input: u64, cached: u64, output: u64) -> Self {
         let usage = json!({
@@ -166,10 +250,16 @@ impl Reply {
         Self { usage, ..self }
     }
 
-    fn begin_text(self, id: &str, text: &str) -> Self {
-        let item = json!({ "type": "message", "id": id, "role": "assistant", "content": [] });
+    fn message(self, text: &str, phase: Option<&str>) -> Self {
+        let mut item = empty_message(phase);
+        let streamed = self.begin_text(&item, text);
+        item["content"] = json!([{ "type": "output_text", "text": text }]);
+        streamed.item(item)
+    }
+
+    fn begin_text(self, item: &Value, text: &str) -> Self {
         let begun = self.event(json!({ "type": "response.output_item.added", "item": item }));
-        let delta = |word| json!({ "type": "response.output_text.delta", "item_id": id, "delta": word });
+        let delta = |word| json!({ "type": "response.output_text.delta", "item_id": item["id"], "delta": word });
         text.split_inclusive(' ').map(delta).fold(begun, Self::event)
     }
 
@@ -178,12 +268,28 @@ impl Reply {
         self
     }
 
+    /// The output items that it completes.
+    pub(super) fn items(&self) -> impl Iterator<Item = &Value> {
+        self.beats.iter().filter_map(|beat| match beat {
+            Beat::Event(event) if event["type"] == "response.output_item.done" => Some(&event["item"]),
+            _ => None,
+        })
+    }
+
     /// The whole stream, from `response.created` to `response.completed`.
     pub(super) fn into_stream(self) -> impl Iterator<Item = Beat> {
         let id = fresh_id("resp");
         let created = Beat::Event(json!({ "type": "response.created", "response": { "id": id } }));
         let completed =
             Beat::Event(json!({ "type": "response.completed", "response": { "id": id, "usage": self.usage } }));
-        [created].into_iter().chain(self.beats).chain([completed]).take_while(|beat| !matches!(beat, Beat::Disconnect))
+        [created].into_iter().chain(self.beats).chain([completed]).take_while(|beat| !matches!(beat, Beat::End))
     }
+}
+
+fn empty_message(phase: Option<&str>) -> Value {
+    let mut item = json!({ "type": "message", "id": fresh_id("msg"), "role": "assistant", "content": [] });
+    if let Some(phase) = phase {
+        item["phase"] = phase.into();
+    }
+    item
 }

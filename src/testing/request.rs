@@ -2,16 +2,19 @@
 
 use std::sync::Arc;
 
+use axum::http::HeaderMap;
 use serde_json::Value;
 
 /// One request that Codex made to the [`ScriptedModel`](super::ScriptedModel). Cheap to clone.
 #[derive(Debug, Clone)]
 pub struct ModelRequest {
-    pub(super) body: Arc<Value>,
-    pub(super) bytes: usize,
+    body: Arc<Value>,
+    bytes: usize,
+    headers: Arc<HeaderMap>,
+    pub(super) refusal: Option<String>,
 }
 
-fn list(value: &Value) -> &[Value] {
+pub(super) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
@@ -23,7 +26,12 @@ fn text(content: &Value) -> String {
 }
 
 impl ModelRequest {
-    /// The whole body, in the Responses API's format.
+    pub(super) fn new(body: Value, bytes: usize, headers: Arc<HeaderMap>) -> Self {
+        Self { body: Arc::new(body), bytes, headers, refusal: None }
+    }
+
+    /// The whole body, in the Responses API's format. Its `input` is complete, also where Codex sent only what follows
+    /// `previous_response_id`.
     pub fn body(&self) -> &Value {
         &self.body
     }
@@ -31,6 +39,31 @@ impl ModelRequest {
     /// The body's size.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// A header of the request, or of the handshake of the WebSocket that it came over.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// Whether it came over a WebSocket.
+    pub fn is_over_socket(&self) -> bool {
+        self.header("upgrade").is_some()
+    }
+
+    /// The key of the prompt cache, which is the id of a thread of Codex's.
+    pub fn cache_key(&self) -> &str {
+        self.body["prompt_cache_key"].as_str().unwrap_or_default()
+    }
+
+    /// The error message, if the hosted service's rules refuse this request.
+    pub fn refusal(&self) -> Option<&str> {
+        self.refusal.as_deref()
+    }
+
+    /// The ChatGPT account, or else the API key.
+    pub(super) fn account(&self) -> &str {
+        self.header("chatgpt-account-id").or(self.header("authorization")).unwrap_or_default()
     }
 
     /// The input items, without the one in which some models get their tools.

@@ -12,6 +12,7 @@ mod exposure;
 mod failures;
 mod faults;
 mod isolation;
+mod kit;
 mod leases;
 mod load;
 mod peer;

@@ -109,8 +109,16 @@ impl Host {
         Self::with(tools, TestKit::config).await
     }
 
+    /// On the hosted kit, whichever kit the rest of the suite runs on.
+    pub async fn hosted(tools: &[&str]) -> Self {
+        Self::on(TestKit::hosted().await.unwrap(), tools, TestKit::config)
+    }
+
     pub async fn with(tools: &[&str], config: impl FnOnce(&TestKit) -> Config) -> Self {
-        let kit = TestKit::start().await.unwrap();
+        Self::on(TestKit::start().await.unwrap(), tools, config)
+    }
+
+    pub fn on(kit: TestKit, tools: &[&str], config: impl FnOnce(&TestKit) -> Config) -> Self {
         let provider = Provider::new(config(&kit));
         let (log, tools) = (
             Log::from_iter([Entry::system("Be brief."), Entry::user("Go.")]),

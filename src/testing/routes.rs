@@ -1,0 +1,239 @@
+//! The stand-in's endpoints: responses over HTTP and WebSocket, and what Codex asks about the account.
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, Weak},
+};
+
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    extract::{
+        self, DefaultBodyLimit, Request, WebSocketUpgrade,
+        ws::{Message, WebSocket},
+    },
+    http::{HeaderMap, HeaderValue, StatusCode, header},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::{
+    ModelRequest, Reply, Sockets,
+    model::State,
+    reply::{Beat, HttpError},
+    server::round_trip,
+    sign_in::issue_tokens,
+};
+use crate::client::lock;
+
+type Shared = extract::State<Arc<State>>;
+
+const WINDOW_MINUTES: u64 = 300;
+
+pub(super) fn router(state: Arc<State>) -> Router {
+    let routes = if state.is_hosted() {
+        Router::new()
+            .route("/backend-api/codex/responses", get(open_socket).post(respond_over_http))
+            .route("/backend-api/codex/models", get(models))
+            .route("/backend-api/wham/accounts/check", get(accounts))
+            .route("/backend-api/wham/settings/user", get(async || json_response(&json!({}))))
+            .route("/backend-api/wham/usage", get(usage))
+            .route_layer(middleware::from_fn_with_state(Arc::clone(&state), authenticate))
+            .route("/oauth/token", post(refresh_token))
+    } else {
+        Router::new().fallback(post(respond_over_http))
+    };
+    routes.layer(DefaultBodyLimit::disable()).with_state(state)
+}
+
+async fn authenticate(extract::State(state): Shared, request: Request, next: Next) -> Response {
+    round_trip(&state).await;
+    if is_signed_in(&state, request.headers()) {
+        return next.run(request).await;
+    }
+    let error = json!({ "code": "token_expired", "message": "The authentication token is missing or has expired." });
+    error_response(HttpError { status: 401, error, retry_after: None })
+}
+
+fn is_signed_in(state: &State, headers: &HeaderMap) -> bool {
+    let token = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    token.is_some_and(|token| lock(&state.service).expired_tokens.iter().all(|expired| expired != token))
+}
+
+async fn refresh_token(body: Bytes) -> Response {
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    json_response(&issue_tokens(body["refresh_token"].as_str().unwrap_or("made-up")))
+}
+
+async fn models(extract::State(state): Shared) -> Response {
+    json_response(&json!({ "models": lock(&state.service).models }))
+}
+
+async fn accounts(extract::State(state): Shared, headers: HeaderMap) -> Response {
+    let id = headers.get("chatgpt-account-id").and_then(|id| id.to_str().ok());
+    let account = json!({
+        "id": id,
+        "plan_type": "plus",
+        "structure": "personal",
+        "workspace_backend_origin": state.origin,
+        "account_routing_override": "NO_CONSTRAINT",
+    });
+    json_response(&json!({ "accounts": [account], "account_ordering": [id], "default_account_id": id }))
+}
+
+async fn usage(extract::State(state): Shared) -> Response {
+    let service = lock(&state.service);
+    let used = service.used_percent.unwrap_or(0);
+    let window = json!({
+        "used_percent": used,
+        "limit_window_seconds": WINDOW_MINUTES * 60,
+        "reset_after_seconds": 0,
+        "reset_at": service.resets_at,
+    });
+    let limit = json!({ "allowed": used < 100, "limit_reached": used >= 100, "primary_window": window });
+    json_response(&json!({ "plan_type": "plus", "rate_limit": limit }))
+}
+
+/// The state of the limit window, as the headers of a response give it.
+fn limit_headers(state: &State) -> Vec<(&'static str, u64)> {
+    let service = lock(&state.service);
+    let Some(used) = service.used_percent else { return Vec::new() };
+    vec![
+        ("x-codex-primary-used-percent", used.into()),
+        ("x-codex-primary-window-minutes", WINDOW_MINUTES),
+        ("x-codex-primary-reset-at", service.resets_at),
+    ]
+}
+
+/// The same as an event, for a socket, which has no headers after its handshake.
+fn limit_event(state: &State) -> Option<Value> {
+    let service = lock(&state.service);
+    let window = json!({
+        "used_percent": service.used_percent?,
+        "window_minutes": WINDOW_MINUTES,
+        "reset_at": service.resets_at,
+    });
+    Some(json!({ "type": "codex.rate_limits", "rate_limits": { "primary": window } }))
+}
+
+fn json_response(value: &Value) -> Response {
+    ([(header::CONTENT_TYPE, "application/json")], value.to_string()).into_response()
+}
+
+fn error_response(HttpError { status, error, retry_after }: HttpError) -> Response {
+    let mut response = json_response(&json!({ "error": error }));
+    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    if let Some(seconds) = retry_after {
+        response.headers_mut().insert(header::RETRY_AFTER, seconds.into());
+    }
+    response
+}
+
+async fn respond_over_http(extract::State(state): Shared, headers: HeaderMap, mut body: Bytes) -> Response {
+    if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding == "zstd") {
+        body = zstd::decode_all(&*body).unwrap_or_default().into();
+    }
+    let Ok(parsed) = serde_json::from_slice(&body) else { return StatusCode::BAD_REQUEST.into_response() };
+    let mut reply = state.answer(ModelRequest::new(parsed, body.len(), Arc::new(headers)));
+
+    let mut response = match reply.http_error.take() {
+        Some(error) => error_response(error),
+        None => {
+            let beats = reply.into_stream().take_while(|beat| !matches!(beat, Beat::Disconnect));
+            let frames = stream::iter(beats).filter_map(Beat::play).map(|event| {
+                Ok::<_, Infallible>(format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or_default()))
+            });
+            ([(header::CONTENT_TYPE, "text/event-stream")], Body::from_stream(frames)).into_response()
+        }
+    };
+    for (name, value) in limit_headers(&state) {
+        response.headers_mut().insert(name, HeaderValue::from(value));
+    }
+    response
+}
+
+async fn open_socket(extract::State(state): Shared, headers: HeaderMap, upgrade: WebSocketUpgrade) -> Response {
+    if let Sockets::Refused(status) = lock(&state.service).sockets {
+        return error_response(HttpError { status, error: json!({ "message": "No sockets." }), retry_after: None });
+    }
+    // The socket's task outlives the server's, and must not keep a dropped model answering.
+    let state = Arc::downgrade(&state);
+    upgrade.max_message_size(usize::MAX).max_frame_size(usize::MAX).on_upgrade(async move |socket| {
+        Socket { socket, headers: Arc::new(headers), previous: None }.serve(&state).await;
+    })
+}
+
+struct Socket {
+    socket: WebSocket,
+    headers: Arc<HeaderMap>,
+    /// The id of the last response, with its input and output. The service remembers no older one.
+    previous: Option<(Value, Vec<Value>)>,
+}
+
+impl Socket {
+    /// Answers each request in turn. Returns when either side has closed the socket.
+    async fn serve(mut self, state: &Weak<State>) -> Option<Infallible> {
+        loop {
+            let Message::Text(text) = self.socket.recv().await?.ok()? else { continue };
+            let state = state.upgrade()?;
+            round_trip(&state).await;
+            if !is_signed_in(&state, &self.headers) {
+                return None;
+            }
+            self.respond(serde_json::from_str(&text).ok()?, &state).await?;
+        }
+    }
+
+    async fn respond(&mut self, mut body: Value, state: &State) -> Option<()> {
+        let mut history = match (self.previous.take(), &body["previous_response_id"]) {
+            (_, Value::Null) => Vec::new(),
+            (Some((id, history)), wanted) if id == *wanted => history,
+            _ => {
+                return self.send_error(Reply::http_error(400, "previous_response_not_found").http_error?, state).await;
+            }
+        };
+        history.append(body["input"].as_array_mut()?);
+        body["input"] = history.clone().into();
+
+        let is_prewarm = body["generate"] == false;
+        let mut reply = if is_prewarm {
+            Reply::new()
+        } else {
+            let bytes = body.to_string().len();
+            state.answer(ModelRequest::new(body, bytes, Arc::clone(&self.headers)))
+        };
+        if let Some(error) = reply.http_error.take() {
+            return self.send_error(error, state).await;
+        }
+        if let Some(event) = limit_event(state) {
+            self.send(&event).await?;
+        }
+
+        for beat in reply.into_stream() {
+            if matches!(beat, Beat::Disconnect) {
+                return None;
+            }
+            let Some(mut event) = beat.play().await else { continue };
+            self.send(&event).await?;
+            if event["type"] == "response.output_item.done" {
+                history.push(event["item"].take());
+            } else if event["type"] == "response.completed" {
+                self.previous = Some((event["response"]["id"].take(), std::mem::take(&mut history)));
+            }
+        }
+        Some(())
+    }
+
+    async fn send_error(&mut self, HttpError { status, error, retry_after }: HttpError, state: &State) -> Option<()> {
+        let headers = limit_headers(state).into_iter().chain(retry_after.map(|seconds| ("retry-after", seconds)));
+        let headers: Value = headers.map(|(name, value)| (name, value.to_string())).collect();
+        self.send(&json!({ "type": "error", "status": status, "error": error, "headers": headers })).await
+    }
+
+    async fn send(&mut self, event: &Value) -> Option<()> {
+        self.socket.send(Message::text(event.to_string())).await.ok()
+    }
+}

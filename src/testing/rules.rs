@@ -1,0 +1,232 @@
+//! What OpenAI's service is reported to refuse, in its words, and what its models cannot answer.
+//!
+//! These rules are written apart from the code that builds a history, so that each is a check on the other.
+
+use std::collections::{HashMap, HashSet};
+
+use serde_json::{Value, json};
+
+use super::{ModelRequest, Reply, Service, reply::HttpError, request::list};
+
+const MAX_ID: usize = 64;
+const MAX_ARGUMENTS: usize = 1_048_576;
+const MAX_OUTPUT: usize = 10_485_760;
+const SPECIAL_TOKENS: [&str; 7] =
+    ["<|start|>", "<|end|>", "<|channel|>", "<|message|>", "<|call|>", "<|return|>", "<|constrain|>"];
+
+/// What the service remembers of its own responses.
+#[derive(Default)]
+pub(super) struct Rules {
+    /// The account that each piece of encrypted reasoning was made for.
+    owners: HashMap<String, String>,
+    /// For the item id of a call, the id of the reasoning that led to it.
+    reasoning_of: HashMap<String, String>,
+}
+
+pub(super) struct Refusal {
+    status: u16,
+    code: &'static str,
+    pub(super) message: String,
+}
+
+impl Refusal {
+    pub(super) fn into_reply(self) -> Reply {
+        if self.code == "invalid_prompt" {
+            return Reply::new().fail(self.code, &self.message);
+        }
+        let error = json!({ "type": "invalid_request_error", "code": self.code, "message": self.message });
+        Reply::of_error(HttpError { status: self.status, error, retry_after: None })
+    }
+}
+
+fn refuse(code: &'static str, message: String) -> Result<(), Refusal> {
+    Err(Refusal { status: 400, code, message })
+}
+
+fn invalid(position: usize, field: &str, problem: &str) -> Result<(), Refusal> {
+    refuse("invalid_value", format!("Invalid 'input[{position}].{field}': {problem}."))
+}
+
+impl Rules {
+    pub(super) fn check_request(&self, request: &ModelRequest, service: &Service) -> Result<(), Refusal> {
+        if request.bytes() > service.max_body_bytes {
+            return Err(Refusal { status: 413, code: "payload_too_large", message: "Payload Too Large".to_owned() });
+        }
+        for (name, tool) in request.tools() {
+            if let Some(problem) = tool.get("parameters").and_then(root_schema_problem) {
+                return refuse(
+                    "invalid_function_parameters",
+                    format!("Invalid schema for function '{name}': {problem}."),
+                );
+            }
+        }
+
+        let input = list(&request.body()["input"]);
+        for (position, item) in input.iter().enumerate() {
+            check_fields(position, item)?;
+            if item["type"] == "reasoning" {
+                self.check_reasoning(position, input, request.account())?;
+            }
+        }
+        self.check_ids(input)?;
+
+        if has_special_token(request.body()) {
+            return refuse("invalid_prompt", "Request blocked.".to_owned());
+        }
+        if service.context_window.is_some_and(|tokens| request.bytes() / 4 > tokens) {
+            let message = "Your input exceeds the context window of this model.".to_owned();
+            return refuse("context_length_exceeded", message);
+        }
+        Ok(())
+    }
+
+    fn check_reasoning(&self, position: usize, input: &[Value], account: &str) -> Result<(), Refusal> {
+        let item = &input[position];
+        let id = item["id"].as_str().unwrap_or_default();
+        if !list(&item["content"]).is_empty() {
+            return invalid(position, "content", "array too long. Expected an array with maximum length 0");
+        }
+        let Some(encrypted) = item["encrypted_content"].as_str() else {
+            let message =
+                format!("Item with id '{id}' not found. Items are not persisted when `store` is set to false.");
+            return refuse("item_not_found", message);
+        };
+        // What `Reply::think` wrote in another kit counts as this service's, so that a saved log can move between kits.
+        let is_readable = match self.owners.get(encrypted) {
+            Some(owner) => owner == account,
+            None => encrypted.starts_with("encrypted:"),
+        };
+        if !is_readable {
+            let message = format!("The encrypted content for item {id} could not be verified.");
+            return refuse("invalid_encrypted_content", message);
+        }
+        if !input.get(position + 1).is_some_and(is_model_output) {
+            let message = format!("Item '{id}' of type 'reasoning' was provided without its required following item.");
+            return refuse("invalid_value", message);
+        }
+        Ok(())
+    }
+
+    fn check_ids(&self, input: &[Value]) -> Result<(), Refusal> {
+        let mut item_ids = HashSet::new();
+        let mut answered = HashSet::new();
+        for item in input {
+            if item["type"] == "function_call_output"
+                && let Some(call_id) = item["call_id"].as_str()
+                && !answered.insert(call_id)
+            {
+                return refuse("invalid_value", format!("Duplicate function_call_output for call_id '{call_id}'."));
+            }
+            let Some(id) = item["id"].as_str() else { continue };
+            if !item_ids.insert(id) {
+                return refuse("invalid_value", format!("Duplicate item found with id {id}."));
+            }
+            if let Some(reasoning) = self.reasoning_of.get(id)
+                && !item_ids.contains(reasoning.as_str())
+            {
+                let message = format!("Item '{id}' was provided without its required 'reasoning' item: '{reasoning}'.");
+                return refuse("invalid_value", message);
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails a reply that the real model could not give to this request. Otherwise, remembers what it issues.
+    pub(super) fn check_reply(&mut self, request: &ModelRequest, reply: &Reply) -> Result<(), &'static str> {
+        if !reply.ignores_request {
+            let calls = reply.items().filter(|item| is_call(item)).count();
+            if calls > 1 && request.body()["parallel_tool_calls"] == false {
+                return Err("reply has several calls, and the request allows one; use gpt-5.5 or `Reply::regardless`");
+            }
+            let has_summary = reply.items().any(|item| !list(&item["summary"]).is_empty());
+            if has_summary && request.body()["reasoning"]["summary"].is_null() {
+                return Err("reply has a reasoning summary that was not asked for; use `Reply::regardless`");
+            }
+        }
+
+        let mut reasoning = None;
+        for item in reply.items() {
+            let id = item["id"].as_str().map(str::to_owned);
+            if let Some(encrypted) = item["encrypted_content"].as_str() {
+                self.owners.insert(encrypted.to_owned(), request.account().to_owned());
+                reasoning = id;
+            } else if let (Some(reasoning), Some(id)) = (reasoning.take(), id)
+                && is_call(item)
+            {
+                self.reasoning_of.insert(id, reasoning);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_call(item: &Value) -> bool {
+    item["type"].as_str().is_some_and(|kind| kind.ends_with("_call"))
+}
+
+fn is_model_output(item: &Value) -> bool {
+    item["role"] == "assistant" || item["type"] == "reasoning" || is_call(item)
+}
+
+fn check_fields(position: usize, item: &Value) -> Result<(), Refusal> {
+    let limits = [("id", MAX_ID), ("call_id", MAX_ID), ("arguments", MAX_ARGUMENTS), ("output", MAX_OUTPUT)];
+    for (field, limit) in limits {
+        if item[field].as_str().is_some_and(|text| text.chars().count() > limit) {
+            return invalid(
+                position,
+                field,
+                &format!("string too long. Expected a string with maximum length {limit}"),
+            );
+        }
+    }
+    if item["call_id"] == "" {
+        return invalid(position, "call_id", "empty string. Expected a string with minimum length 1");
+    }
+    if let Some(name) = item["name"].as_str()
+        && (name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-'))
+    {
+        return invalid(position, "name", "string does not match pattern '^[a-zA-Z0-9_-]+$'");
+    }
+    if item["type"] == "function_call" && item["id"].as_str().is_some_and(|id| !id.starts_with("fc")) {
+        return invalid(position, "id", "expected an ID that begins with 'fc'");
+    }
+    Ok(())
+}
+
+fn has_special_token(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.contains("<|") && SPECIAL_TOKENS.iter().any(|token| text.contains(token)),
+        Value::Array(items) => items.iter().any(has_special_token),
+        Value::Object(members) => members.values().any(has_special_token),
+        _ => false,
+    }
+}
+
+fn root_schema_problem(schema: &Value) -> Option<String> {
+    let is_union = ["anyOf", "oneOf", "allOf", "enum"].iter().any(|keyword| schema.get(keyword).is_some());
+    if schema["type"] != "object" || is_union {
+        return Some(
+            "schema must have type 'object' and not have 'oneOf'/'anyOf'/'allOf'/'enum' at the top level".into(),
+        );
+    }
+    schema_problem(schema)
+}
+
+fn schema_problem(schema: &Value) -> Option<String> {
+    let required = list(&schema["required"]);
+    if required.iter().collect::<HashSet<_>>().len() < required.len() {
+        return Some(format!("{} has non-unique elements", schema["required"]));
+    }
+    if let Some(properties) = schema.get("properties")
+        && !properties.is_object()
+    {
+        return Some(format!("{properties} is not of type 'object'"));
+    }
+    if schema["type"] == "array" && schema.get("items").is_none() {
+        return Some("array schema missing items".to_owned());
+    }
+    let tables = ["properties", "$defs"].into_iter().filter_map(|keyword| schema[keyword].as_object());
+    let branches = ["anyOf", "oneOf", "allOf"].into_iter().flat_map(|keyword| list(&schema[keyword]));
+    let single = ["items", "additionalProperties"].into_iter().filter_map(|keyword| schema.get(keyword));
+    tables.flat_map(|table| table.values()).chain(branches).chain(single).find_map(schema_problem)
+}
