@@ -26,6 +26,8 @@ pub struct Conversation {
     pub model: Option<String>,
     /// The reasoning effort. `None` is the model's default.
     pub effort: Option<String>,
+    /// The service tier. `None` is the one that Codex is set up to use.
+    pub service_tier: Option<String>,
     /// Everything so far. Edit or compact it as you like: the next turn then rebuilds its thread.
     pub log: Log,
     provider: Provider,
@@ -42,6 +44,7 @@ impl Conversation {
             selection: Selection::default(),
             model: None,
             effort: None,
+            service_tier: None,
             log: Log::new(),
             provider: provider.clone(),
             session: format!("codex-dynamic-tools/conversation/{}", CONVERSATIONS.fetch_add(1, Ordering::Relaxed)),
@@ -71,7 +74,7 @@ impl Conversation {
         self
     }
 
-    /// One turn: logs the prompt, runs whatever tools the model calls, and returns its answer.
+    /// One turn: logs the prompt, runs whatever tools the model calls, and returns its [final answer](crate::history::Message::answer).
     ///
     /// # Errors
     ///
@@ -91,9 +94,14 @@ impl Conversation {
     pub async fn run(&mut self) -> Result<String, Error> {
         self.offer_skills();
         loop {
-            let request = Request::builder().session(&self.session).log(&self.log).tools(self.toolbox.inventory());
-            let request =
-                request.model_opt(self.model.clone()).effort_opt(self.effort.clone()).selection(self.selection.clone());
+            let request = Request::builder()
+                .session(&self.session)
+                .log(&self.log)
+                .tools(self.toolbox.inventory())
+                .model_opt(self.model.clone())
+                .effort_opt(self.effort.clone())
+                .service_tier_opt(self.service_tier.clone())
+                .selection(self.selection.clone());
             let mut step = self.provider.step(request.build());
             while let Some(event) = step.next().await {
                 (self.observer)(&event);
@@ -106,7 +114,8 @@ impl Conversation {
             }
 
             let outcome = step.finish().await?;
-            let (answer, abandoned) = (outcome.message.text(), outcome.abandoned());
+            let answer = outcome.message.answer();
+            let abandoned = outcome.abandoned();
             self.log.push(outcome.message);
             if outcome.calls.is_empty() {
                 return Ok(answer);

@@ -13,15 +13,13 @@
 //! | Make Codex a model provider of a host that runs its own tools | [`provider`] and [`history`] | `runtime` |
 //! | Load skill folders, plugins and MCP servers | [`sources`] | `sources` |
 //! | Test on the real Codex without an account | [`testing`] | `testing` |
-//! | Keep your own transport, with no I/O and no tokio | [`catalog`], [`protocol`] and [`gate`] | none |
+//! | Keep your own transport, with no I/O and no tokio | [`catalog`], [`history`] and [`turn`] | none |
 //!
 //! The manual is in the package's `docs` folder.
 #![cfg_attr(feature = "runtime", doc = concat!("\n# Example\n\n```no_run\n", include_str!("../examples/minimal.rs"), "```"))]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 // Docs are written for all features, and link across them.
 #![cfg_attr(not(all(feature = "sources", feature = "testing")), allow(rustdoc::broken_intra_doc_links))]
-// Some of the core's private helpers serve only the layers that `runtime` adds.
-#![cfg_attr(not(feature = "runtime"), allow(dead_code, unused_imports))]
 
 pub mod catalog;
 pub mod content;
@@ -29,7 +27,9 @@ pub mod gate;
 pub mod history;
 pub mod limits;
 pub mod protocol;
+mod redact;
 pub mod trajectory;
+pub mod turn;
 
 #[cfg(feature = "runtime")]
 mod client;

@@ -5,8 +5,20 @@ const MIB: usize = 1024 * 1024;
 /// One JSON line read from Codex, or by `serve` from its host.
 pub const LINE_BYTES: usize = 256 * MIB;
 
-/// The text of one tool result.
+/// The text of one tool result that a script reads.
 pub const RESULT_BYTES: usize = 32 * MIB;
+
+/// The text of one tool result that the model reads. The service refuses more than 10 MiB, and a failure adds a prefix.
+pub const MODEL_RESULT_BYTES: usize = 10 * MIB - 100;
+
+/// The characters of one call's arguments in a history. The service refuses more.
+pub const ARGUMENT_CHARS: usize = MIB;
+
+/// Model requests in a row in which a call is refused and none is handed off.
+pub const REFUSED_REQUESTS: u32 = 10;
+
+/// Requests that Codex may make for one model response while the service keeps failing.
+pub const FAILED_REQUESTS: u32 = 12;
 
 /// One image, before base64.
 pub const IMAGE_BYTES: usize = 32 * MIB;

@@ -63,6 +63,11 @@ impl CodexAction {
         Self { id: id.to_owned(), kind: kind.to_owned(), category, phase, protocol_event: event.to_owned(), payload }
     }
 
+    /// Something that Codex reported on itself, or that we noticed about it.
+    pub(crate) fn diagnostic(kind: &str, event: &str, payload: Value) -> Self {
+        Self::new(kind, kind, Category::Diagnostic, Phase::Completed, event, payload)
+    }
+
     /// The action that an `item/started` or `item/completed` reports.
     pub(crate) fn of_item(id: &str, kind: &str, event: &str, item: Value) -> Self {
         let phase = match (event, item["status"].as_str()) {
@@ -76,47 +81,37 @@ impl CodexAction {
 
     /// One short line for a person, such as `Refused deepseek_harness.harness_skill: …`.
     pub fn summary(&self) -> String {
-        const MAX_CHARS: usize = 160;
         let text = |field: &str| self.payload.get(field).and_then(Value::as_str);
         let name = text("tool").or(text("name")).unwrap_or(&self.kind);
         let name = text("namespace").map_or_else(|| name.to_owned(), |namespace| format!("{namespace}.{name}"));
+        if self.category == Category::Diagnostic
+            && let Some(message) = text("message")
+        {
+            return one_line(&format!("Codex reported: {message}"));
+        }
         let verb = match self.category {
+            // Only its output will show whether Codex has such a tool.
+            Category::Action if self.phase == Phase::Requested => "The model asked Codex for",
             Category::Action => "Codex ran",
             Category::Refusal => "Refused",
             Category::Diagnostic => "Codex reported",
         };
         let query = self.payload.pointer("/arguments/query").and_then(Value::as_str);
         let detail = ["message", "command", "query", "input", "arguments"].into_iter().find_map(text).or(query);
-        let line = detail.map_or_else(|| format!("{verb} {name}"), |detail| format!("{verb} {name}: {detail}"));
-
-        let mut shown = line
-            .split(|c: char| c.is_whitespace() || c.is_control())
-            .filter(|word| !word.is_empty())
-            .flat_map(|word| [' '].into_iter().chain(word.chars()))
-            .skip(1);
-        let mut line: String = shown.by_ref().take(MAX_CHARS).collect();
-        line.extend(shown.next().map(|_| '…'));
-        line
+        one_line(&detail.map_or_else(|| format!("{verb} {name}"), |detail| format!("{verb} {name}: {detail}")))
     }
 }
 
-/// Whether an `item/*` event about an item of this type reports an action. Words are not actions, and a dynamic tool
-/// call is the gate's to report.
-pub(crate) fn is_action_item(kind: &str) -> bool {
-    !matches!(
-        kind,
-        "userMessage" | "agentMessage" | "reasoning" | "dynamicToolCall" | "functionCallOutput" | "hookPrompt"
-    )
-}
-
-/// Whether a notification that is not about an item is worth reporting, and as what. The rest is progress and
-/// bookkeeping, which the item's last event repeats.
-pub(crate) fn category_of_notification(method: &str) -> Option<Category> {
-    match method {
-        "turn/plan/updated" => Some(Category::Action),
-        "error" | "warning" | "guardianWarning" | "model/rerouted" => Some(Category::Diagnostic),
-        _ => None,
-    }
+fn one_line(text: &str) -> String {
+    const MAX_CHARS: usize = 160;
+    let mut shown = text
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|word| !word.is_empty())
+        .flat_map(|word| [' '].into_iter().chain(word.chars()))
+        .skip(1);
+    let mut line: String = shown.by_ref().take(MAX_CHARS).collect();
+    line.extend(shown.next().map(|_| '…'));
+    line
 }
 
 /// Replaces every image in Codex's output with a few words, so that what a host stores stays small.

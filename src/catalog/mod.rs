@@ -28,6 +28,7 @@ mod snapshot;
 mod spec;
 mod surfaces;
 
+pub(crate) use names::hex;
 pub use names::{Mapping, MappingError, ToolIdentity};
 pub use plan::CatalogError;
 pub use planned::{PlannedSkill, PlannedTool};

@@ -156,7 +156,7 @@ fn hashed(name: &str) -> String {
     format!("{}{HASH_MARK}{}", readable.trim_end_matches('_'), hex(&Sha256::digest(name)[..HASH_DIGITS / 2]))
 }
 
-pub(super) fn hex(bytes: &[u8]) -> String {
+pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

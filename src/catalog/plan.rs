@@ -57,7 +57,13 @@ pub(super) fn plan(
     rows.sort_by(|(a, _), (b, _)| a.identity.mapped_name().cmp(b.identity.mapped_name()));
     refuse(ambiguities(&rows))?;
 
-    let mode = namespace_mode(rows.iter().filter_map(|(_, asked)| *asked), model);
+    let asked_by = |is_alias: bool| {
+        rows.iter().filter(move |(tool, _)| tool.loads_skills == is_alias).filter_map(|(_, asked)| *asked)
+    };
+    let asked: Vec<_> = asked_by(false).collect();
+    let alias = asked_by(true).next();
+    let model = model.in_thread(&asked, alias);
+    let mode = namespace_mode(&asked, alias, model);
     let mut script_names = HashMap::new();
     let mut tools = Vec::with_capacity(rows.len());
     for (mut tool, asked) in rows {
@@ -65,7 +71,7 @@ pub(super) fn plan(
             expose(&mut tool, asked, mode, model);
         }
         if tool.is_declared() && mode.is_some_and(|mode| mode != ToolMode::Direct) {
-            claim_script_name(&mut tool, inventory, &mut script_names);
+            claim_script_name(&mut tool, inventory, mode, &mut script_names);
         }
         tool.notes.extend(tool.declared().map(|schema| schema.losses.clone()).unwrap_or_default());
         tools.push(tool);
@@ -158,7 +164,8 @@ fn ambiguities(sorted: &[(PlannedTool, Option<Exposure>)]) -> Vec<String> {
 
 fn expose(tool: &mut PlannedTool, asked: Exposure, mode: Option<ToolMode>, model: Abilities) {
     let placement = place(asked, mode, model);
-    (tool.visibility, tool.callers) = (placement.visibility, placement.callers);
+    tool.visibility = placement.visibility;
+    tool.callers = placement.callers;
     tool.notes.extend(placement.note.map(str::to_owned));
 
     // The host's instructions use the host's names.
@@ -172,13 +179,21 @@ fn expose(tool: &mut PlannedTool, asked: Exposure, mode: Option<ToolMode>, model
 }
 
 /// Codex gives a shared identifier to the first tool and silently drops the rest.
-fn claim_script_name(tool: &mut PlannedTool, inventory: &Inventory, taken: &mut HashMap<String, Arc<ToolSpec>>) {
+fn claim_script_name(
+    tool: &mut PlannedTool,
+    inventory: &Inventory,
+    mode: Option<ToolMode>,
+    taken: &mut HashMap<String, Arc<ToolSpec>>,
+) {
     let name = inventory.mapping.script_name(tool.identity.mapped_name());
     if let Some(owner) = taken.get(&name) {
         let owner = owner.name();
-        return tool.withdraw(format!(
-            "not declared: in scripts it would share the identifier {name} with {owner:?}; rename one"
-        ));
+        let clash = format!("in scripts it would share the identifier {name} with {owner:?}; rename one");
+        if mode == Some(ToolMode::CodeMode) && tool.callers.model {
+            tool.callers.script = false;
+            return tool.notes.push(format!("a function only: {clash}"));
+        }
+        return tool.withdraw(format!("not declared: {clash}"));
     }
     tool.script_name = tool.callers.script.then(|| name.clone());
     taken.insert(name, Arc::clone(&tool.spec));

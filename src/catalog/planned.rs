@@ -79,6 +79,7 @@ impl PlannedTool {
     }
 
     /// Whether the plan gives the tool less than the host asked for, as opposed to what the host itself chose.
+    #[cfg(feature = "runtime")]
     pub(crate) fn falls_short(&self) -> bool {
         self.schema_error().is_some()
             || self.callers.host && !self.notes.is_empty() && (self.is_declared() || !self.loads_skills)
@@ -102,7 +103,8 @@ impl PlannedTool {
 
     /// Takes the tool from the model, and leaves it to the host's own code.
     pub(super) fn withdraw(&mut self, note: String) {
-        (self.visibility, self.script_name) = (Visibility::Undeclared, None);
+        self.visibility = Visibility::Undeclared;
+        self.script_name = None;
         self.callers = Callers { host: self.callers.host, ..Callers::default() };
         self.notes.push(note);
     }

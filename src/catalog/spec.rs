@@ -77,6 +77,7 @@ impl ToolSpec {
     }
 
     /// Keeps the tool out of every catalog, because of a fault in its schema that only a validator can find.
+    #[cfg(feature = "runtime")]
     pub(crate) fn unusable(self, reason: String) -> Self {
         Self { projection: OnceLock::from(Err(reason)), ..self }
     }
@@ -126,12 +127,8 @@ impl Inventory {
         self.tools.iter().map(|tool| &**tool)
     }
 
-    /// Whether a plan of these tools depends on the model.
-    pub(crate) fn needs_abilities(&self) -> bool {
-        self.tools().any(|tool| tool.policy().exposure.needs_abilities())
-    }
-
     /// The skills that the model may load under this selection.
+    #[cfg(feature = "runtime")]
     pub(crate) fn offered_skills<'a>(&'a self, selection: &'a Selection) -> impl Iterator<Item = &'a Skill> {
         self.skills.iter().filter(|skill| !skill.host_only && selection.excludes_skill(skill, &self.servers).is_none())
     }

@@ -26,12 +26,31 @@ pub struct Abilities {
     pub tool_mode: ToolMode,
     /// Whether Codex offers it tool search.
     pub tool_search: bool,
+    /// Whether a thread can be given another mode than the model's own, so that tools are both functions and in scripts.
+    /// That needs a Codex whose model catalog we can replace.
+    pub can_change_mode: bool,
+    /// Whether tools are offered to scripts because that is the model's only way to make several calls in one request.
+    pub batches_in_scripts: bool,
 }
 
 impl Abilities {
     /// The abilities of a model that Codex lists with this `tool_mode` and `supports_search_tool`.
     pub fn new(tool_mode: ToolMode, tool_search: bool) -> Self {
-        Self { tool_mode, tool_search }
+        Self { tool_mode, tool_search, ..Self::default() }
+    }
+
+    /// The abilities with the mode that a thread with scripts would have, given what its tools and its alias ask for.
+    pub(super) fn in_thread(self, tools: &[Exposure], alias: Option<Exposure>) -> Self {
+        // The mixed mode lists every tool as a function, and such a one would then be refused.
+        let has_script_only_tool = tools.contains(&Exposure::SCRIPTS);
+        let needs_functions = alias.is_some_and(Exposure::allows_direct_calls)
+            || tools.iter().any(|asked| asked.allows_direct_calls() && !asked.scripts);
+        match self.tool_mode {
+            ToolMode::CodeModeOnly if self.can_change_mode && (needs_functions || !has_script_only_tool) => {
+                Self { tool_mode: ToolMode::CodeMode, ..self }
+            }
+            _ => self,
+        }
     }
 
     fn can_defer(self) -> bool {
@@ -75,23 +94,26 @@ pub(super) struct Placement {
     pub(super) note: Option<&'static str>,
 }
 
-impl Exposure {
-    /// Whether a plan with this exposure in it depends on the model.
-    pub(super) fn needs_abilities(self) -> bool {
-        self.is_deferred() || self == Self::SCRIPTS
-    }
-}
-
 /// The mode of the whole namespace. `None` pins it to plain function calls on every model.
-pub(super) fn namespace_mode(asked: impl Iterator<Item = Exposure> + Clone, model: Abilities) -> Option<ToolMode> {
-    let any = |test: &dyn Fn(Exposure) -> bool| asked.clone().any(test);
-    let needs_own_mode = any(&|asked| {
-        asked.is_deferred() && model.can_defer() || asked == Exposure::SCRIPTS && model.tool_mode != ToolMode::Direct
-    });
-    // A model that only writes scripts would never learn of a tool that scripts may not call.
-    let would_strand =
-        model.tool_mode == ToolMode::CodeModeOnly && any(&|asked| asked.allows_direct_calls() && !asked.scripts);
-    (needs_own_mode && !would_strand).then_some(model.tool_mode)
+///
+/// `alias` is what the skill alias asks for, if it is declared, and `tools` is what the others do.
+pub(super) fn namespace_mode(tools: &[Exposure], alias: Option<Exposure>, model: Abilities) -> Option<ToolMode> {
+    let all = || tools.iter().chain(&alias);
+    let defers = model.can_defer() && tools.iter().any(|asked| asked.is_deferred());
+    let has_script_only_tool = model.tool_mode != ToolMode::Direct && all().any(|asked| *asked == Exposure::SCRIPTS);
+    let batches =
+        model.batches_in_scripts && model.tool_mode == ToolMode::CodeMode && tools.iter().any(|asked| asked.scripts);
+
+    if model.tool_mode == ToolMode::CodeModeOnly {
+        // This model would never learn of a tool that scripts may not call.
+        let has_model_only_tool = all().any(|asked| asked.allows_direct_calls() && !asked.scripts);
+        // A script's output is cut at 40 KB, and a skill must arrive whole. That counts for more than deferring does.
+        let has_direct_alias = alias.is_some_and(Exposure::allows_direct_calls);
+        if has_model_only_tool || has_direct_alias && !has_script_only_tool {
+            return None;
+        }
+    }
+    (defers || has_script_only_tool || batches).then_some(model.tool_mode)
 }
 
 /// Visibility may widen, with a note. Callability never does.
@@ -112,7 +134,7 @@ pub(super) fn place(asked: Exposure, mode: Option<ToolMode>, model: Abilities) -
             (Visibility::Listed, Some("listed, not deferred: this model has no tool search"))
         }
         None if asked.is_deferred() => {
-            let cause = "listed, not deferred: a model-only tool keeps the namespace out of Code Mode, \
+            let cause = "listed, not deferred: the skill alias or a model-only tool keeps the namespace out of Code Mode, \
                 where this model searches";
             (Visibility::Listed, Some(cause))
         }

@@ -5,7 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Config, Error};
+use super::Config;
+use crate::turn::Error;
 
 /// The setting, then `CODEX_BIN`, then `PATH`.
 pub(super) fn locate(config: &Config) -> Result<PathBuf, Error> {

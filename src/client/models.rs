@@ -1,13 +1,21 @@
 //! The models that Codex offers.
 
-use std::process::Stdio;
+use std::{fmt, process::Stdio, sync::Arc};
 
-use serde::Deserialize;
-use serde_json::json;
+use serde_json::{json, value::RawValue};
+use sha2::{Digest, Sha256};
 use tokio::io::AsyncReadExt;
 
-use super::{Config, Connection, Error, process::Process, settings::UserConfig};
-use crate::catalog::{Abilities, ToolMode};
+use super::{
+    Batching, Config, Connection,
+    process::{Databases, Process},
+    settings::Environment,
+};
+use crate::{
+    catalog::{Abilities, ToolMode, hex},
+    protocol::methods::{ListedModel, ModelCatalog, ModelDetails},
+    turn::Error,
+};
 
 /// A model, as Codex describes it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,71 +37,61 @@ pub struct Model {
     pub default_effort: Option<String>,
     /// Such as `text` and `image`.
     pub input_modalities: Vec<String>,
+    /// The service tiers that it offers besides the standard one. `priority` is what Codex calls Fast.
+    pub service_tiers: Vec<String>,
     /// Its context window in tokens, if Codex knows it.
     pub context_window: Option<u64>,
     /// How it can reach tools.
     pub abilities: Abilities,
+    pub(super) entry: Option<Arc<Entry>>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Page {
-    data: Vec<Listed>,
-    next_cursor: Option<String>,
+/// A model's whole entry in Codex's catalog, from which a thread's own is made.
+#[derive(PartialEq, Eq)]
+pub(super) struct Entry {
+    pub(super) json: String,
+    pub(super) digest: String,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Listed {
-    model: String,
-    display_name: String,
-    description: String,
-    is_default: bool,
-    hidden: bool,
-    supported_reasoning_efforts: Vec<Effort>,
-    default_reasoning_effort: Option<String>,
-    input_modalities: Vec<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Effort {
-    reasoning_effort: String,
-}
-
-/// What `model/list` leaves out, and `codex debug models` prints.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Details {
-    slug: String,
-    context_window: Option<u64>,
-    max_context_window: Option<u64>,
-    tool_mode: Option<String>,
-    supports_search_tool: bool,
-}
-
-pub(crate) async fn list_models(connection: &Connection, config: &Config) -> Result<Vec<Model>, Error> {
-    let (listed, user, details) = tokio::join!(pages(connection), UserConfig::read(connection, None), details(config));
-    let (mut listed, user) = (listed?, user?);
-    let details = details.unwrap_or_else(|| {
-        tracing::warn!(
-            "`codex debug models` failed, so context windows are unknown and every tool is a plain function"
-        );
-        Vec::new()
-    });
-    // The user may have made a model the default that Codex does not list, as with another model provider.
-    if let Some(id) = user.model.as_ref().filter(|&id| listed.iter().all(|listed| listed.model != *id)) {
-        listed.insert(0, Listed { model: id.clone(), display_name: id.clone(), ..Listed::default() });
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Entry").field(&self.digest).finish()
     }
+}
 
-    let unknown = Details::default();
-    let model = |listed: Listed| {
-        let details = closest(&details, |details| &details.slug, &listed.model).unwrap_or(&unknown);
-        let tool_mode = match details.tool_mode.as_deref() {
-            Some("code_mode_only") => ToolMode::CodeModeOnly,
-            Some("code_mode") => ToolMode::CodeMode,
-            _ => ToolMode::Direct,
-        };
+pub(crate) enum Listing {
+    Complete(Vec<Model>),
+    /// `codex debug models` failed, so windows and abilities are unknown.
+    NamesOnly(Vec<Model>),
+}
+
+pub(crate) async fn list_models(connection: &Connection, config: &Config) -> Result<Listing, Error> {
+    let (listed, environment, entries) = tokio::join!(
+        connection.list::<ListedModel>("model/list", json!({ "includeHidden": true })),
+        Environment::read(connection, None),
+        async {
+            match print_catalog(config).await {
+                None => print_catalog(config).await,
+                entries => entries,
+            }
+        },
+    );
+    let mut listed = listed?;
+    let Environment { user, requirements } = environment?;
+    // The user may have made a model the default that Codex does not list, as with another model provider.
+    if let Some(id) = &user.model
+        && listed.iter().all(|listed| listed.model != *id)
+    {
+        listed.insert(0, ListedModel { model: id.clone(), display_name: id.clone(), ..ListedModel::default() });
+    }
+    let can_replace_catalog = connection.version.takes_thread_catalog()
+        && requirements.model_catalog_json.is_none()
+        && !connection.refuses_model_catalog();
+
+    let unknown = ModelDetails::default();
+    let model = |listed: ListedModel| {
+        let known = closest(entries.as_deref().unwrap_or_default(), |(details, _)| &details.slug, &listed.model);
+        let details = known.map_or(&unknown, |(details, _)| details);
         let chosen_window =
             user.model_context_window.map(|window| window.min(details.max_context_window.unwrap_or(window)));
         Model {
@@ -105,11 +103,25 @@ pub(crate) async fn list_models(connection: &Connection, config: &Config) -> Res
             efforts: listed.supported_reasoning_efforts.into_iter().map(|effort| effort.reasoning_effort).collect(),
             default_effort: listed.default_reasoning_effort,
             input_modalities: listed.input_modalities,
+            service_tiers: listed.service_tiers.into_iter().map(|tier| tier.id).collect(),
             context_window: chosen_window.or(details.context_window),
-            abilities: Abilities::new(tool_mode, details.supports_search_tool),
+            abilities: abilities(details, can_replace_catalog && known.is_some(), config.batching),
+            entry: known.map(|(_, entry)| Arc::clone(entry)),
         }
     };
-    Ok(listed.into_iter().map(model).collect())
+    let models = listed.into_iter().map(model).collect();
+    Ok(if entries.is_some() { Listing::Complete(models) } else { Listing::NamesOnly(models) })
+}
+
+fn abilities(details: &ModelDetails, can_change_mode: bool, batching: Batching) -> Abilities {
+    let tool_mode = match details.tool_mode.as_deref() {
+        Some("code_mode_only") => ToolMode::CodeModeOnly,
+        Some("code_mode") => ToolMode::CodeMode,
+        _ => ToolMode::Direct,
+    };
+    let needs_scripts_to_batch = details.use_responses_lite && tool_mode != ToolMode::Direct;
+    let batches_in_scripts = needs_scripts_to_batch && can_change_mode && batching != Batching::Off;
+    Abilities { tool_mode, tool_search: details.supports_search_tool, can_change_mode, batches_in_scripts }
 }
 
 /// The model whose abilities Codex assumes for `id`.
@@ -128,27 +140,21 @@ fn closest<'a, T>(known: &'a [T], id_of: impl Fn(&T) -> &String, id: &str) -> Op
     longest(id).or_else(|| longest(id.split_once('/')?.1))
 }
 
-async fn pages(connection: &Connection) -> Result<Vec<Listed>, Error> {
-    let (mut listed, mut cursor) = (Vec::new(), None);
-    loop {
-        let page: Page = connection.request("model/list", &json!({ "includeHidden": true, "cursor": cursor })).await?;
-        listed.extend(page.data);
-        if page.next_cursor.is_none() || page.next_cursor == cursor {
-            return Ok(listed);
-        }
-        cursor = page.next_cursor;
-    }
-}
-
-async fn details(config: &Config) -> Option<Vec<Details>> {
-    #[derive(Deserialize)]
-    struct Printed {
-        models: Vec<Details>,
-    }
-    let mut process = Process::spawn(config, &["debug", "models"], Stdio::piped()).ok()?;
-    let (mut stdout, mut printed) = (process.child.stdout.take()?, Vec::new());
+/// Runs `codex debug models`, which is the only way to learn a model's window and tool mode.
+async fn print_catalog(config: &Config) -> Option<Vec<(ModelDetails, Arc<Entry>)>> {
+    let arguments = ["debug", "models"];
+    let mut process = Process::spawn(config, &arguments, Databases::InHome, Stdio::piped(), Stdio::null()).ok()?;
+    drop(process.child.stdin.take());
+    let mut stdout = process.child.stdout.take()?;
+    let mut printed = Vec::new();
     let read = tokio::time::timeout(config.request_timeout, stdout.read_to_end(&mut printed)).await;
     process.reap().await;
     read.ok()?.ok()?;
-    serde_json::from_slice::<Printed>(&printed).ok().map(|printed| printed.models)
+
+    let catalog: ModelCatalog<&RawValue> = serde_json::from_slice(&printed).ok()?;
+    let read_entry = |json: &RawValue| {
+        let entry = Entry { json: json.get().to_owned(), digest: hex(&Sha256::digest(json.get())) };
+        Some((serde_json::from_str(json.get()).ok()?, Arc::new(entry)))
+    };
+    catalog.models.into_iter().map(read_entry).collect()
 }

@@ -1,16 +1,22 @@
-//! What goes to Codex, at a pace that it can take.
-//!
-//! Codex queues 128 incoming messages, and refuses a request that finds the queue full.
+//! What goes to Codex, at a pace that it can take, and who waits for each response.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque},
+    time::Duration,
+};
 
-use tokio::sync::mpsc;
+use serde_json::value::RawValue;
+use tokio::sync::{mpsc, oneshot};
 use tokio_util::bytes::Bytes;
 
-use crate::protocol::RpcError;
+use crate::protocol::{RequestId, RpcError, quirks::OVERLOADED};
 
+/// Well below the 128 that Codex queues, since our replies to its callbacks take places there too.
 const MAX_IN_FLIGHT: usize = 48;
-const OVERLOADED: i64 = -32001;
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) type Caller = oneshot::Sender<Result<Box<RawValue>, RpcError>>;
 
 /// The way to Codex's stdin.
 #[derive(Clone)]
@@ -27,39 +33,78 @@ impl Lines {
     }
 }
 
-/// Requests that Codex has not answered, each with a `T` that says who waits for it.
-pub(super) struct Outbox<T> {
-    pub(super) lines: Lines,
-    next_id: i64,
-    in_flight: HashMap<i64, (Bytes, T)>,
-    queued: VecDeque<(i64, (Bytes, T))>,
+struct Request {
+    line: Bytes,
+    method: &'static str,
+    /// `None` for a request of a thread's machine, and for one whose response nobody needs.
+    caller: Option<Caller>,
+    /// How often the watchdog has found it unanswered. Time would also count while our own runtime is held up.
+    age: u32,
 }
 
-impl<T> Outbox<T> {
+/// What a response means for its request.
+pub(super) enum Answered {
+    By(Option<Caller>),
+    /// Codex's queue was full. Call [`Outbox::resume`] after this long, unless a pause has begun already.
+    TryLater(Option<Duration>),
+}
+
+pub(super) struct Outbox {
+    lines: Lines,
+    in_flight: HashMap<RequestId, Request>,
+    queued: VecDeque<(RequestId, Request)>,
+    pace: Pace,
+}
+
+enum Pace {
+    /// With the pause that the next refusal brings.
+    Sending(Duration),
+    Paused(Duration),
+}
+
+impl Outbox {
     pub(super) fn new(lines: Lines) -> Self {
-        Self { lines, next_id: 0, in_flight: HashMap::new(), queued: VecDeque::new() }
+        Self { lines, in_flight: HashMap::new(), queued: VecDeque::new(), pace: Pace::Sending(FIRST_PAUSE) }
     }
 
-    /// `params` is JSON text. A whole history may be in it, so it is not scanned again.
-    pub(super) fn request(&mut self, method: &'static str, params: &str, waiter: T) {
-        self.next_id += 1;
-        let line =
-            [&format!(r#"{{"id":{},"method":"{method}","params":"#, self.next_id), params, "}\n"].concat().into();
-        self.queued.push_back((self.next_id, (line, waiter)));
+    pub(super) fn request(&mut self, id: RequestId, method: &'static str, line: String, caller: Option<Caller>) {
+        self.queued.push_back((id, Request { line: (line + "\n").into(), method, caller, age: 0 }));
         self.flush();
     }
 
-    /// Who waits for this response, unless it only means that the request must be sent again.
-    pub(super) fn answered(&mut self, id: i64, error: Option<&RpcError>) -> Option<T> {
-        let request = self.in_flight.remove(&id)?;
-        let waiter = if error.is_some_and(|error| error.code == OVERLOADED) {
-            self.queued.push_back((id, request));
-            None
-        } else {
-            Some(request.1)
-        };
+    /// `None` if no such request is in flight.
+    pub(super) fn answered(&mut self, id: &RequestId, error: Option<&RpcError>) -> Option<Answered> {
+        let (id, request) = self.in_flight.remove_entry(id)?;
+        if error.is_some_and(|error| error.code == OVERLOADED) {
+            self.queued.push_front((id, request));
+            let Pace::Sending(pause) = self.pace else { return Some(Answered::TryLater(None)) };
+            self.pace = Pace::Paused(pause);
+            return Some(Answered::TryLater(Some(pause)));
+        }
+        if let Pace::Sending(pause) = &mut self.pace {
+            *pause = FIRST_PAUSE;
+        }
         self.flush();
-        waiter
+        Some(Answered::By(request.caller))
+    }
+
+    pub(super) fn resume(&mut self) {
+        if let Pace::Paused(pause) = self.pace {
+            self.pace = Pace::Sending((pause * 2).min(LONGEST_PAUSE));
+        }
+        self.flush();
+    }
+
+    /// Makes each request that Codex has seen one round older. Returns the method and the age of the oldest.
+    pub(super) fn age(&mut self) -> Option<(&'static str, u32)> {
+        // With nothing in flight, the first queued request is one that Codex keeps refusing.
+        let refused = if self.in_flight.is_empty() { self.queued.front_mut() } else { None };
+        let refused = refused.map(|(_, request)| request);
+        let aged = self.in_flight.values_mut().chain(refused).map(|request| {
+            request.age += 1;
+            (request.method, request.age)
+        });
+        aged.max_by_key(|(_, age)| *age)
     }
 
     pub(super) fn clear(&mut self) {
@@ -68,10 +113,11 @@ impl<T> Outbox<T> {
     }
 
     fn flush(&mut self) {
-        while self.in_flight.len() < MAX_IN_FLIGHT
+        while matches!(self.pace, Pace::Sending(_))
+            && self.in_flight.len() < MAX_IN_FLIGHT
             && let Some((id, request)) = self.queued.pop_front()
         {
-            self.lines.send_terminated(request.0.clone());
+            self.lines.send_terminated(request.line.clone());
             self.in_flight.insert(id, request);
         }
     }

@@ -1,15 +1,22 @@
 //! Starts Codex quietly, in a private empty folder, and leaves nothing behind.
 
-use std::{collections::VecDeque, path::PathBuf, process::Stdio, time::Duration};
-
-use tempfile::TempDir;
-use tokio::{
-    io::AsyncReadExt,
-    process::{Child, ChildStderr, Command},
+use std::{
+    collections::VecDeque,
+    fs, io,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
 };
 
-use super::{Config, Error, locate::locate, redact::redact};
-use crate::protocol::to_line;
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use super::{Config, locate::locate};
+use crate::{
+    protocol::to_line,
+    redact::redact,
+    turn::{Error, LOG_VARIABLES},
+};
 
 /// With these, Codex calls no outside host but the model's. Thread settings come too late for them.
 const QUIET: [&str; 6] =
@@ -23,23 +30,42 @@ pub(super) struct Process {
     pub(super) child: Child,
     pub(super) binary: PathBuf,
     /// After `child`, so that it is removed second.
-    _folder: TempDir,
+    folder: TempDir,
+}
+
+/// Where Codex keeps its databases, among them its own log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Databases {
+    InHome,
+    /// In the process's private folder, which goes when the process does.
+    Private,
 }
 
 impl Process {
-    /// Runs `codex <arguments>` with pipes for stdin and stderr. Dropping it kills the process.
-    pub(super) fn spawn(config: &Config, arguments: &[&str], stdout: impl Into<Stdio>) -> Result<Self, Error> {
+    /// Runs `codex <arguments>` with a pipe for stdin. Dropping it kills the process.
+    pub(super) fn spawn(
+        config: &Config,
+        arguments: &[&str],
+        databases: Databases,
+        stdout: impl Into<Stdio>,
+        stderr: impl Into<Stdio>,
+    ) -> Result<Self, Error> {
         let binary = locate(config)?;
-        let failed = |error: std::io::Error| Error::Start(format!("{}: {error}", binary.display()));
-        let folder = tempfile::Builder::new().prefix("codex-dynamic-tools-").tempdir().map_err(failed)?;
+        let failed = |error: io::Error| Error::Start(format!("{}: {error}", binary.display()));
+        let folder = private_folder().map_err(failed)?;
+        let working_folder = folder.path().join("work");
+        fs::create_dir(&working_folder).map_err(failed)?;
 
         let mut command = Command::new(&binary);
         command.args(arguments).args(QUIET);
+        // A JSON string is a TOML string, so neither value can become other settings.
         if let Some(provider) = &config.model_provider {
-            // A JSON string is a TOML string, so the id cannot become other settings.
             command.arg("-c").arg(format!("model_provider={}", to_line(provider)));
         }
-        command.envs(config.env.iter().cloned());
+        if databases == Databases::Private {
+            command.arg("-c").arg(format!("sqlite_home={}", to_line(&folder.path().to_string_lossy())));
+        }
+        command.envs(LOG_VARIABLES).envs(config.env.iter().cloned());
         // A relative home would otherwise be looked for in the private folder.
         let given = config.env.iter().rfind(|(name, _)| name == "CODEX_HOME").map(|(_, home)| home.clone());
         if let Some(home) =
@@ -47,9 +73,14 @@ impl Process {
         {
             command.env("CODEX_HOME", home);
         }
-        command.current_dir(&folder).kill_on_drop(true);
-        let child = command.stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::piped()).spawn().map_err(failed)?;
-        Ok(Self { child, binary, _folder: folder })
+        command.current_dir(working_folder).kill_on_drop(true);
+        let child = command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn().map_err(failed)?;
+        Ok(Self { child, binary, folder })
+    }
+
+    /// A folder for files that Codex is to read. Only this user can open it.
+    pub(super) fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     /// Waits for a process whose stdin is closed, and kills one that outstays its grace. Says how it ended.
@@ -63,17 +94,29 @@ impl Process {
     }
 }
 
-/// The end of what Codex wrote to stderr.
+fn private_folder() -> io::Result<TempDir> {
+    let mut builder = tempfile::Builder::new();
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    builder.prefix("codex-dynamic-tools-").tempdir()
+}
+
+/// The end of what a program wrote to stderr.
 #[derive(Default)]
 pub(crate) struct StderrTail(VecDeque<u8>);
 
 impl StderrTail {
-    /// Reads until the pipe closes, so that Codex never blocks on it.
-    pub(crate) async fn fill(&mut self, stderr: &mut ChildStderr) {
+    pub(super) fn push(&mut self, bytes: &[u8]) {
+        self.0.extend(bytes);
+        self.0.drain(..self.0.len().saturating_sub(STDERR_KEPT));
+    }
+
+    /// Reads until the pipe closes, so that the program never blocks on it.
+    #[cfg(feature = "sources")]
+    pub(crate) async fn fill(&mut self, stderr: &mut tokio::process::ChildStderr) {
         let mut chunk = [0; 4096];
-        while let Ok(read @ 1..) = stderr.read(&mut chunk).await {
-            self.0.extend(&chunk[..read]);
-            self.0.drain(..self.0.len().saturating_sub(STDERR_KEPT));
+        while let Ok(read @ 1..) = tokio::io::AsyncReadExt::read(stderr, &mut chunk).await {
+            self.push(&chunk[..read]);
         }
     }
 

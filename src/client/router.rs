@@ -1,275 +1,230 @@
-//! Gives each line from Codex to whoever waits for it, and answers what nobody waits for. It never blocks, so one
-//! slow session holds up no other.
+//! Gives each line from Codex to its thread's machine or to whoever asked, and answers what nobody waits for.
+//!
+//! A line is decoded under no lock, and handled under the lock of its own thread. Nothing here waits for a session.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicI64, AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
 
-use serde_json::{json, value::RawValue};
-use tokio::sync::{mpsc, oneshot};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use tokio::sync::{Notify, broadcast, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Error, NativeApproval, ThreadEvent,
-    approval::{is_approval, refusal_of, safe_answer},
-    events::{TurnInfo, event_of},
-    outbox::{Lines, Outbox},
+    lock,
+    outbox::{Answered, Lines, Outbox},
 };
 use crate::{
-    limits,
-    protocol::{Incoming, Notice, RAW_ITEM, RequestId, RpcError, error_line},
+    protocol::{
+        Incoming, Notice, RAW_ITEM, RequestId, RpcError, error_line, methods::LoginCompleted,
+        notification::LIMITS_UPDATED, outgoing::request_line, quirks::Backoff, server_request::safe_answer,
+        usage::LimitsReport,
+    },
+    turn::{Error, Limits, Machine},
 };
 
-const LONG_ECHO: usize = 64;
-
-type Reply = Result<Box<RawValue>, RpcError>;
-
-/// Who waits for a response. Nobody does for an interrupt or a release.
-struct Caller {
-    reply: oneshot::Sender<Reply>,
-    /// The thread whose turn the request starts.
-    starts_turn: Option<String>,
-}
-
 pub(super) struct Router {
-    outbox: Outbox<Option<Caller>>,
-    threads: HashMap<String, Mailbox>,
-    /// Threads that were released and that Codex has not reported closed. Codex 0.147.0 never does.
-    unfreed: usize,
-    /// How many lines in a row have been raw items of no running turn.
-    echoes: usize,
-    failure: Option<Error>,
+    pub(super) lines: Lines,
+    pub(super) outbox: Mutex<Outbox>,
+    /// Asks the connection's task to resume the outbox after a pause.
+    pauses: mpsc::UnboundedSender<Duration>,
+    next_id: AtomicI64,
+    threads: Mutex<HashMap<String, Arc<Link>>>,
+    /// Threads that were released and that Codex has not reported closed.
+    unfreed: AtomicUsize,
+    pub(super) limits: Mutex<Limits>,
+    pub(super) logins: broadcast::Sender<Arc<LoginCompleted>>,
+    failure: OnceLock<Error>,
 }
 
-struct Mailbox {
-    /// `None` once the thread is being given up: its turn is interrupted, and then it is released.
-    events: Option<mpsc::UnboundedSender<ThreadEvent>>,
-    turn: Turn,
-    /// Cancelled if the turn completes.
-    completed: CancellationToken,
-    /// What has been delivered since the step began.
-    bytes: usize,
-    in_use: bool,
+/// One thread's machine, shared by the reader of Codex's output and by the step that runs on the thread.
+pub(super) struct Link {
+    thread_id: String,
+    machine: Mutex<Machine>,
+    /// Notified when the machine has an effect or an earlier deadline, or has stopped its turn.
+    pub(super) changed: Notify,
+    /// Cancelled when the turn completes while the host is still running its calls.
+    pub(super) abandoned: CancellationToken,
 }
 
-#[derive(PartialEq)]
-enum Turn {
-    Idle,
-    Starting,
-    Running(String),
+/// What a line was, for the reader's pacing.
+#[derive(PartialEq, Eq)]
+pub(super) enum Routed {
+    /// Codex's echo of an injected item.
+    Echo,
+    Other,
 }
 
 impl Router {
-    pub(super) fn new(lines: Lines) -> Self {
-        Self { outbox: Outbox::new(lines), threads: HashMap::new(), unfreed: 0, echoes: 0, failure: None }
+    pub(super) fn new(lines: Lines, pauses: mpsc::UnboundedSender<Duration>) -> Self {
+        Self {
+            outbox: Mutex::new(Outbox::new(lines.clone())),
+            lines,
+            pauses,
+            next_id: AtomicI64::new(1),
+            threads: Mutex::default(),
+            unfreed: AtomicUsize::new(0),
+            limits: Mutex::default(),
+            logins: broadcast::Sender::new(16),
+            failure: OnceLock::new(),
+        }
     }
 
-    pub(super) fn failure(&self) -> Option<Error> {
-        self.failure.clone()
+    pub(super) fn failure(&self) -> Option<&Error> {
+        self.failure.get()
     }
 
-    pub(super) fn thread_counts(&self) -> (usize, usize) {
-        (self.threads.len(), self.unfreed)
+    pub(super) fn threads_in_use(&self) -> usize {
+        lock(&self.threads).len()
     }
 
-    /// Wakes everyone who waits. They find the cause in [`Router::failure`].
-    pub(super) fn close(&mut self, failure: Error) {
+    pub(super) fn unfreed_threads(&self) -> usize {
+        self.unfreed.load(Ordering::Relaxed)
+    }
+
+    /// Fails every running step, and wakes every caller. Those find the cause in [`Router::failure`].
+    pub(super) fn close(&self, failure: Error) {
         tracing::debug!(%failure, "the connection to Codex is closed");
-        self.failure.get_or_insert(failure);
-        self.outbox.clear();
-        self.threads.clear();
-    }
-
-    pub(super) fn send(&self, line: String) {
-        self.outbox.lines.send(line);
+        let failure = self.failure.get_or_init(|| failure);
+        lock(&self.outbox).clear();
+        for link in self.links() {
+            self.drive(&link, |machine| machine.handle_disconnect(failure.clone()));
+        }
     }
 
     pub(super) fn request(
-        &mut self,
+        &self,
         method: &'static str,
-        params: &str,
-        starts_turn: Option<&str>,
-    ) -> oneshot::Receiver<Reply> {
-        let (reply, receiver) = oneshot::channel();
-        if self.failure.is_none() {
-            self.outbox.request(method, params, Some(Caller { reply, starts_turn: starts_turn.map(str::to_owned) }));
-            if let Some(mailbox) = starts_turn.and_then(|thread| self.threads.get_mut(thread)) {
-                (mailbox.turn, mailbox.completed) = (Turn::Starting, CancellationToken::new());
+        params: &impl Serialize,
+    ) -> oneshot::Receiver<Result<Box<RawValue>, RpcError>> {
+        let id = RequestId::Number(self.next_id.fetch_add(1, Ordering::Relaxed));
+        let line = request_line(&id, method, params);
+        let (caller, response) = oneshot::channel();
+        let mut outbox = lock(&self.outbox);
+        if self.failure().is_none() {
+            outbox.request(id, method, line, Some(caller));
+        }
+        response
+    }
+
+    pub(super) fn open_thread(&self, thread_id: &str, machine: Machine) -> Arc<Link> {
+        let link = Arc::new(Link {
+            thread_id: thread_id.to_owned(),
+            machine: Mutex::new(machine),
+            changed: Notify::new(),
+            abandoned: CancellationToken::new(),
+        });
+        lock(&self.threads).insert(thread_id.to_owned(), Arc::clone(&link));
+        if let Some(failure) = self.failure() {
+            self.drive(&link, |machine| machine.handle_disconnect(failure.clone()));
+        }
+        link
+    }
+
+    /// Runs `change` on a thread's machine, sends the lines that come of it, and wakes its step if that has work.
+    pub(super) fn drive<T>(&self, link: &Link, change: impl FnOnce(&mut Machine) -> T) -> T {
+        let mut machine = lock(&link.machine);
+        let old_deadline = machine.poll_timeout();
+        let was_stopping = machine.is_stopping();
+        let had_effect = machine.has_effect();
+        let result = change(&mut machine);
+
+        while let Some(transmit) = machine.poll_transmit() {
+            match transmit.request {
+                Some((id, method)) => lock(&self.outbox).request(id, method, transmit.line, None),
+                None => self.lines.send(transmit.line),
             }
         }
-        receiver
-    }
-
-    pub(super) fn open_thread(&mut self, thread: &str) -> mpsc::UnboundedReceiver<ThreadEvent> {
-        let (events, inbox) = mpsc::unbounded_channel();
-        if self.failure.is_none() {
-            let completed = CancellationToken::new();
-            self.threads.insert(
-                thread.to_owned(),
-                Mailbox { events: Some(events), turn: Turn::Idle, completed, bytes: 0, in_use: true },
-            );
+        let is_due_sooner = machine.poll_timeout().is_some_and(|new| old_deadline.is_none_or(|old| new < old));
+        if !had_effect && machine.has_effect() || is_due_sooner || was_stopping && !machine.is_stopping() {
+            link.changed.notify_one();
         }
-        inbox
-    }
-
-    /// Renews the thread's allowance of output.
-    pub(super) fn begin_step(&mut self, thread: &str) {
-        if let Some(mailbox) = self.threads.get_mut(thread) {
-            mailbox.bytes = 0;
+        if machine.has_abandoned_calls() {
+            link.abandoned.cancel();
         }
+        if machine.is_closed() && lock(&self.threads).remove(&link.thread_id).is_some() {
+            self.unfreed.fetch_add(1, Ordering::Relaxed);
+        }
+        result
     }
 
-    pub(super) fn is_running(&self, thread: &str) -> bool {
-        self.threads.get(thread).is_some_and(|mailbox| mailbox.events.is_some() && mailbox.turn != Turn::Idle)
+    fn links(&self) -> Vec<Arc<Link>> {
+        lock(&self.threads).values().cloned().collect()
     }
 
-    pub(super) fn completed(&self, thread: &str) -> CancellationToken {
-        self.threads.get(thread).map(|mailbox| mailbox.completed.clone()).unwrap_or_default()
-    }
-
-    /// Stops the thread's turn, and frees the thread in Codex once the turn has ended.
-    pub(super) fn release(&mut self, thread: &str) {
-        let Some(mailbox) = self.threads.get_mut(thread) else { return };
-        mailbox.in_use = false;
-        if mailbox.turn == Turn::Idle { self.unsubscribe(thread) } else { self.give_up(thread) }
-    }
-
-    fn give_up(&mut self, thread: &str) {
-        if self.threads.get_mut(thread).and_then(|mailbox| mailbox.events.take()).is_some() {
-            self.interrupt(thread);
+    pub(super) fn route_log_line(&self, line: &str) {
+        let Some(backoff) = Backoff::read(line) else { return };
+        for link in self.links() {
+            self.drive(&link, |machine| machine.handle_backoff(&backoff, Instant::now()));
         }
     }
 
-    fn interrupt(&mut self, thread: &str) {
-        if let Some(Mailbox { turn: Turn::Running(turn), .. }) = self.threads.get(thread) {
-            let params = json!({ "threadId": thread, "turnId": turn }).to_string();
-            self.outbox.request("turn/interrupt", &params, None);
-        }
-    }
-
-    fn unsubscribe(&mut self, thread: &str) {
-        self.threads.remove(thread);
-        self.unfreed += 1;
-        self.outbox.request("thread/unsubscribe", &json!({ "threadId": thread }).to_string(), None);
-    }
-
-    fn end_turn(&mut self, thread: &str) {
-        match self.threads.get_mut(thread) {
-            Some(mailbox) if mailbox.in_use => mailbox.turn = Turn::Idle,
-            Some(_) => self.unsubscribe(thread),
-            None => {}
-        }
-    }
-
-    /// Whether this is the thread's running turn. The echo of injected history is not, nor is a script that outlived
-    /// its.
-    fn is_current(&self, thread: &str, turn: Option<&str>) -> bool {
-        let running = self.threads.get(thread).map(|mailbox| &mailbox.turn);
-        matches!(running, Some(Turn::Running(id)) if turn.is_none_or(|turn| turn == id))
-    }
-
-    fn deliver(&mut self, thread: &str, bytes: usize, event: ThreadEvent) {
-        let Some(Mailbox { events: Some(events), bytes: delivered, .. }) = self.threads.get_mut(thread) else { return };
-        *delivered += bytes;
-        let event = match *delivered > limits::STEP_OUTPUT_BYTES {
-            true => ThreadEvent::Failed(Error::TooLarge {
-                what: "the output of one step",
-                limit: limits::STEP_OUTPUT_BYTES,
-            }),
-            false => event,
-        };
-        // Interrupting from here, and not from the step, gets ahead of the model request that Codex is about to make.
-        let failed = matches!(event, ThreadEvent::Failed(_));
-        let _ = events.send(event);
-        if failed {
-            self.give_up(thread);
-        }
-    }
-
-    /// Whether the last lines were all Codex's echo of a long injected history, so that more of it is on its way.
-    pub(super) fn is_echoing(&self) -> bool {
-        self.echoes >= LONG_ECHO
-    }
-
-    pub(super) fn route(&mut self, line: &str) {
-        let echoes = std::mem::take(&mut self.echoes);
-        match Incoming::decode(line) {
-            Ok(Incoming::Response { id: RequestId::Number(id), result }) => {
-                let Some(Some(Caller { reply, starts_turn })) = self.outbox.answered(id, result.as_ref().err()) else {
-                    return;
-                };
-                if let (Some(thread), Err(_)) = (starts_turn, &result) {
-                    self.end_turn(&thread);
-                }
-                let _ = reply.send(result.map(RawValue::to_owned));
-            }
-            Ok(Incoming::Response { .. }) => {}
-            Ok(Incoming::Delta(kind, delta)) => {
-                if self.is_current(&delta.thread_id, Some(&delta.turn_id)) {
-                    self.deliver(&delta.thread_id, line.len(), ThreadEvent::Delta(kind, delta.delta.into_owned()));
-                }
-            }
-            Ok(Incoming::ToolCall(id, call)) if self.is_current(call.thread_id(), Some(call.turn_id())) => {
-                let thread = call.thread_id().to_owned();
-                self.deliver(&thread, line.len(), ThreadEvent::Callback(id, call.into_owned()));
-            }
-            Ok(Incoming::ToolCall(id, _)) => self.send(error_line(&id, "the host has no such turn running")),
-            Ok(Incoming::Request(id, notice)) => self.on_request(id, &notice, line.len()),
-            Ok(Incoming::Notification(notice))
-                if notice.method == RAW_ITEM && self.current_thread(&notice).is_none() =>
-            {
-                self.echoes = echoes + 1;
-            }
-            Ok(Incoming::Notification(notice)) => self.on_notification(&notice, line.len()),
+    pub(super) fn route(&self, line: &str) -> Routed {
+        let message = match Incoming::decode(line) {
+            Ok(message) => message,
             Err(error) => {
                 tracing::warn!(%error, "skipped a line from Codex");
-                if let Some(reply) = error.reply() {
-                    self.send(reply);
-                }
+                error.reply().into_iter().for_each(|reply| self.lines.send(reply));
+                return Routed::Other;
             }
+        };
+        if let Incoming::Response { id, result } = &message {
+            let answered = lock(&self.outbox).answered(id, result.as_ref().err());
+            match answered {
+                // This is a machine's own request.
+                Some(Answered::By(None)) => {}
+                Some(Answered::By(Some(caller))) => {
+                    return discard(caller.send(result.clone().map(RawValue::to_owned)));
+                }
+                Some(Answered::TryLater(Some(pause))) => return discard(self.pauses.send(pause)),
+                Some(Answered::TryLater(None)) | None => return Routed::Other,
+            }
+        }
+
+        let link = message.thread_id().and_then(|thread_id| lock(&self.threads).get(thread_id).cloned());
+        let Some(link) = link else {
+            self.route_without_thread(message, line);
+            return Routed::Other;
+        };
+        let is_raw_item = matches!(&message, Incoming::Notification(notice) if notice.method == RAW_ITEM);
+        self.drive(&link, |machine| {
+            machine.handle(message, line.len(), Instant::now());
+            if is_raw_item && !machine.is_in_turn() { Routed::Echo } else { Routed::Other }
+        })
+    }
+
+    fn route_without_thread(&self, message: Incoming<'_>, line: &str) {
+        match message {
+            Incoming::ToolCall(id, _) => self.lines.send(error_line(&id, "the host has no such turn running")),
+            Incoming::Request(id, notice) => self.lines.send(safe_answer(&id, &notice.method)),
+            Incoming::Notification(notice) => self.on_notification(&notice, line),
+            Incoming::Response { .. } | Incoming::Delta(..) => {}
         }
     }
 
-    fn current_thread<'a>(&self, notice: &'a Notice<'_>) -> Option<&'a str> {
-        notice.thread_id.as_deref().filter(|thread| self.is_current(thread, notice.turn_id.as_deref()))
-    }
-
-    fn on_request(&mut self, id: RequestId, notice: &Notice<'_>, bytes: usize) {
-        let thread = self.current_thread(notice);
-        if let Some(thread) = thread.filter(|_| is_approval(&notice.method)) {
-            let approval = NativeApproval::new(id, notice, self.outbox.lines.clone());
-            return self.deliver(thread, bytes, ThreadEvent::Approval(approval));
-        }
-        self.send(safe_answer(&id, &notice.method));
-        if let Some(thread) = thread {
-            self.deliver(thread, bytes, ThreadEvent::Action(refusal_of(notice)));
-        }
-    }
-
-    fn on_notification(&mut self, notice: &Notice<'_>, bytes: usize) {
-        let Some(thread) = notice.thread_id.as_deref() else { return };
-        let is_current = self.current_thread(notice).is_some();
-        match (&*notice.method, self.threads.get_mut(thread)) {
-            ("thread/closed", None) => self.unfreed = self.unfreed.saturating_sub(1),
-            ("turn/started", Some(mailbox @ Mailbox { turn: Turn::Starting, .. })) => {
-                let Some(turn) = TurnInfo::of(notice) else { return };
-                mailbox.turn = Turn::Running(turn.id);
-                if mailbox.events.is_none() {
-                    self.interrupt(thread);
-                }
+    fn on_notification(&self, notice: &Notice<'_>, line: &str) {
+        match &*notice.method {
+            "thread/closed" => {
+                let _ = self.unfreed.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| count.checked_sub(1));
             }
-            ("turn/completed", Some(mailbox)) => {
-                let turn = TurnInfo::of(notice);
-                if mailbox.is_turn(turn.as_ref().map(|turn| &*turn.id)) {
-                    let outcome = turn.map_or_else(|| Err(unreadable_status()), TurnInfo::outcome);
-                    if outcome.is_ok() && mailbox.events.is_some() {
-                        mailbox.completed.cancel();
-                    }
-                    self.deliver(thread, 0, ThreadEvent::TurnEnded(outcome));
-                    self.end_turn(thread);
-                }
+            "account/login/completed" => {
+                // Fails only if nobody waits for a login.
+                let _ = notice.params().map(|completed| self.logins.send(Arc::new(completed)));
             }
-            _ if is_current => {
-                if let Some(event) = event_of(notice) {
-                    self.deliver(thread, bytes, event);
+            LIMITS_UPDATED => {
+                // Codex sends an update after every response, often an empty one, and does not say for which thread.
+                let Ok(LimitsReport { rate_limits: limits }) = notice.params() else { return };
+                if limits == Limits::default() || std::mem::replace(&mut *lock(&self.limits), limits) == limits {
+                    return;
+                }
+                for link in self.links() {
+                    let _ = self.drive(&link, |machine| machine.handle_line(line, Instant::now()));
                 }
             }
             _ => {}
@@ -277,17 +232,7 @@ impl Router {
     }
 }
 
-impl Mailbox {
-    /// A turn can end before it is reported as started.
-    fn is_turn(&self, turn: Option<&str>) -> bool {
-        match &self.turn {
-            Turn::Idle => false,
-            Turn::Starting => true,
-            Turn::Running(id) => turn.is_none_or(|turn| turn == id),
-        }
-    }
-}
-
-fn unreadable_status() -> Error {
-    Error::Disconnected("it ended the turn with a status that cannot be read".to_owned())
+/// Sending fails only if the receiver has gone, and then nobody needs the message.
+fn discard<E>(_sent: Result<(), E>) -> Routed {
+    Routed::Other
 }

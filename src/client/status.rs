@@ -2,11 +2,13 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 
-use super::{Config, Connection, Error, Thread, ThreadSpec};
-use crate::catalog::{Catalog, Inventory, ToolSpec};
+use super::{Config, Connection, Purpose, Thread, ThreadSpec};
+use crate::{
+    catalog::{Catalog, Inventory, ToolSpec},
+    turn::{Error, Settings},
+};
 
 /// A Codex that has accepted a namespaced declaration.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,26 +29,23 @@ pub struct Status {
 }
 
 pub(crate) async fn status(connection: Arc<Connection>, config: &Config) -> Result<Status, Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Account {
-        account: Option<IgnoredAny>,
-        requires_openai_auth: bool,
-    }
-    let account: Account = connection.request("account/read", &json!({})).await?;
-
-    let catalog = Catalog::new(&Inventory::new([ToolSpec::new("probe", "Never called.", json!({}))]), &[])?;
-    let spec = ThreadSpec { catalog: &catalog, model: None, instructions: "", auxiliary: false };
-    let thread = Thread::start(Arc::clone(&connection), config, &spec).await?;
-
-    // The user agent is `<our name>/<Codex's version> (…)`.
-    let version = connection.greeting.user_agent.split(['/', ' ']).nth(1).unwrap_or_default();
+    let spec = ThreadSpec {
+        catalog: &Catalog::new(&Inventory::new([ToolSpec::new("probe", "Never called.", json!({}))]), &[])?,
+        model_id: None,
+        model: None,
+        instructions: "",
+        settings: &Settings::default(),
+        purpose: Purpose::Conversation,
+        defused: false,
+        avoids_sockets: false,
+    };
+    let thread = Thread::start(&connection, config, &spec).await?;
     Ok(Status {
         binary: connection.binary.clone(),
         pid: connection.pid,
-        version: version.to_owned(),
-        home: connection.greeting.codex_home.clone(),
-        needs_sign_in: account.requires_openai_auth && account.account.is_none(),
-        instruction_files: thread.started.instruction_sources.clone(),
+        version: connection.version.0.clone(),
+        home: connection.home.clone(),
+        needs_sign_in: config.token_command.is_empty() && connection.is_signed_out().await,
+        instruction_files: thread.instruction_files.clone(),
     })
 }

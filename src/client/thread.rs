@@ -1,152 +1,171 @@
-//! One ephemeral thread in Codex.
+//! One ephemeral thread in Codex, and the machine that follows it.
 
 use std::{
-    collections::VecDeque,
+    fs,
     path::PathBuf,
-    sync::{Arc, atomic::Ordering},
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
-use serde::{Deserialize, Serialize, de::IgnoredAny};
-use serde_json::{json, value::RawValue};
-use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Config, Connection, Error, ThreadEvent, ThreadSpec,
-    settings::{OPTIONAL_SETTINGS, UserConfig},
+use super::{Config, Connection, Purpose, ThreadSpec, detached, lock, router::Link};
+use crate::{
+    protocol::{
+        methods::{ThreadStarted, empty_rollout},
+        quirks::{OPTIONAL_CODE_MODE_SETTINGS, RefusedSetting, refused_setting},
+    },
+    turn::{Effect, Error, Machine, Options, Settings},
 };
+
+/// Codex ends an interrupted turn within milliseconds. Past this, a new thread is the quicker way.
+const STOP_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A thread. Dropping it interrupts its turn and frees it in Codex.
 pub(crate) struct Thread {
-    connection: Arc<Connection>,
-    inbox: mpsc::UnboundedReceiver<ThreadEvent>,
-    /// Taken from the inbox for a look, and not yet handled.
-    arrived: VecDeque<ThreadEvent>,
-    pub(crate) started: Started,
-}
-
-/// What Codex says of a thread that it has started.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Started {
-    thread: Id,
-    #[serde(default)]
-    pub(crate) model: String,
-    /// Set if the user's `config.toml` overrides the model's default.
-    pub(crate) reasoning_effort: Option<String>,
-    #[serde(default)]
-    pub(super) instruction_sources: Vec<PathBuf>,
-}
-
-#[derive(Deserialize)]
-struct Id {
-    id: String,
+    pub(crate) connection: Arc<Connection>,
+    link: Arc<Link>,
+    /// Also the key of its prompt cache.
+    pub(crate) id: String,
+    /// What its turns use where a request names nothing.
+    pub(crate) defaults: Settings,
+    /// The files whose text Codex adds to its prompt.
+    pub(crate) instruction_files: Vec<PathBuf>,
+    pub(crate) is_openai: bool,
 }
 
 impl Thread {
     pub(crate) async fn start(
-        connection: Arc<Connection>,
+        connection: &Arc<Connection>,
         config: &Config,
         spec: &ThreadSpec<'_>,
     ) -> Result<Self, Error> {
-        let mut may_read_again = true;
+        let mut has_read_again = false;
         loop {
-            // Codex reads its config again for every thread, so we must too, to know which servers to switch off.
-            let user = UserConfig::read(&connection, spec.workspace(config).as_deref()).await?;
-            let unknown = connection.unknown_settings.load(Ordering::Relaxed);
-            // In a task of its own, so that the thread is still freed if the caller goes away meanwhile.
-            let starting = tokio::spawn(Self::request(Arc::clone(&connection), spec.params(config, &user, unknown)));
-            let result = starting.await.unwrap_or(Err(Error::ShutDown));
-
+            let known_refusals = lock(&connection.refused).code_mode_settings;
+            let result = Self::request(connection, config, spec).await;
             let Err(Error::Refused { message, .. }) = &result else { return result };
-            if message.contains("features.code_mode") && unknown < OPTIONAL_SETTINGS.len() {
-                connection.unknown_settings.fetch_max(unknown + 1, Ordering::Relaxed);
-            } else if message.contains("mcp_servers") && may_read_again {
-                // A server was removed between our read and Codex's.
-                may_read_again = false;
-            } else {
-                return result;
+
+            let mut refused = lock(&connection.refused);
+            match refused_setting(message) {
+                RefusedSetting::CodeMode if known_refusals < OPTIONAL_CODE_MODE_SETTINGS.len() => {
+                    refused.code_mode_settings = refused.code_mode_settings.max(known_refusals + 1);
+                }
+                // The plan depends on that entry, so the caller must make another.
+                RefusedSetting::ModelCatalog => {
+                    refused.model_catalog = true;
+                    return result;
+                }
+                RefusedSetting::McpServer if !has_read_again => has_read_again = true,
+                _ => return result,
             }
         }
     }
 
-    async fn request(connection: Arc<Connection>, params: Box<RawValue>) -> Result<Self, Error> {
-        let started: Started = connection.request("thread/start", &params).await?;
-        let inbox = connection.router().open_thread(&started.thread.id);
-        Ok(Self { connection, inbox, arrived: VecDeque::new(), started })
+    async fn request(connection: &Arc<Connection>, config: &Config, spec: &ThreadSpec<'_>) -> Result<Self, Error> {
+        let rollout = match spec.purpose {
+            Purpose::AsideUnderKeyOf(thread_id) => Some(Rollout::write(connection, thread_id, spec)?),
+            Purpose::Conversation | Purpose::Aside => None,
+        };
+        let params = spec.params(connection, config, rollout.as_ref().map(|rollout| &*rollout.file)).await?;
+
+        let lines = connection.router.lines.clone();
+        let options = Options {
+            batch_timeout: config.batch_timeout,
+            codex_tools: params.codex_tools,
+            is_openai: params.is_openai,
+            has_raw_events: rollout.is_none(),
+            cut_to_window: match spec.purpose {
+                Purpose::Conversation => None,
+                _ => Some(spec.model.and_then(|model| model.context_window).unwrap_or(u64::MAX)),
+            },
+            hangs_up_on_interrupt: connection.version.hangs_up_on_interrupt() || !params.is_openai,
+            model: spec.model_id.map(str::to_owned),
+            settings: spec.settings.or(&params.defaults),
+            approvals: Some(Arc::new(move |line| lines.send(line))),
+        };
+        let connection = Arc::clone(connection);
+        let catalog = spec.catalog.clone();
+        // Detached, so that the thread is still freed if the caller goes away meanwhile.
+        detached(async move {
+            let method = if rollout.is_some() { "thread/fork" } else { "thread/start" };
+            let started: ThreadStarted = connection.request(method, &params.json).await?;
+            let id = started.thread.id;
+            Ok(Self {
+                link: connection.router.open_thread(&id, Machine::new(&id, &catalog, options)),
+                connection,
+                id,
+                defaults: params.defaults,
+                instruction_files: started.instruction_sources,
+                is_openai: params.is_openai,
+            })
+        })
+        .await
     }
 
-    fn id(&self) -> &str {
-        &self.started.thread.id
+    /// Reads or changes the machine, and sends whatever lines come of that.
+    pub(crate) fn drive<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> T {
+        self.connection.router.drive(&self.link, change)
     }
 
-    pub(crate) fn is_open(&self) -> bool {
-        self.connection.is_open()
-    }
-
-    pub(crate) fn is_running(&self) -> bool {
-        self.connection.router().is_running(self.id())
-    }
-
-    /// Cancelled if the running turn completes.
-    pub(crate) fn completed(&self) -> CancellationToken {
-        self.connection.router().completed(self.id())
-    }
-
-    pub(crate) fn begin_step(&self) {
-        self.connection.router().begin_step(self.id());
-    }
-
-    /// Appends to the history. During a turn, Codex places the items after the pending calls' outputs.
-    pub(crate) async fn inject(&self, items: &[impl Serialize]) -> Result<(), Error> {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Params<'a, T> {
-            thread_id: &'a str,
-            items: &'a [T],
+    /// The machine's next effect. Cancel safe.
+    pub(crate) async fn next_effect(&self) -> Effect {
+        loop {
+            let (effect, deadline) = self.drive(|machine| (machine.poll(), machine.poll_timeout()));
+            if let Some(effect) = effect {
+                return effect;
+            }
+            let changed = self.link.changed.notified();
+            let Some(deadline) = deadline else {
+                changed.await;
+                continue;
+            };
+            if tokio::time::timeout_at(deadline.into(), changed).await.is_err() {
+                self.drive(|machine| machine.handle_timeout(Instant::now()));
+            }
         }
-        // Codex refuses an empty list.
-        if !items.is_empty() {
-            self.connection
-                .request::<IgnoredAny>("thread/inject_items", &Params { thread_id: self.id(), items })
-                .await?;
-        }
-        Ok(())
     }
 
-    /// Has the model answer the history. The turn has no input of its own: Codex would expand a `$name` in that.
-    pub(crate) async fn start_turn(&self, effort: Option<&str>) -> Result<(), Error> {
-        let params = json!({ "threadId": self.id(), "input": [], "effort": effort });
-        self.connection.request_for_turn::<IgnoredAny>("turn/start", &params, Some(self.id())).await.map(drop)
+    /// Waits until an interrupted turn has ended, so that the machine knows all that the thread holds.
+    pub(crate) async fn stopped(&self) {
+        let stopping = async {
+            while self.drive(|machine| machine.is_stopping()) {
+                self.link.changed.notified().await;
+            }
+        };
+        let _ = tokio::time::timeout(STOP_PATIENCE, stopping).await;
     }
 
-    /// While a thread is held, a script that waits for a call cannot yield to the model.
-    pub(crate) async fn hold(&self, held: bool) -> Result<(), Error> {
-        let method = if held { "thread/increment_elicitation" } else { "thread/decrement_elicitation" };
-        self.connection.request::<IgnoredAny>(method, &json!({ "threadId": self.id() })).await.map(drop)
+    /// Cancelled if the turn completes while the host is still running its calls.
+    pub(crate) fn abandoned(&self) -> CancellationToken {
+        self.link.abandoned.clone()
     }
 
-    pub(crate) fn reply(&self, line: String) {
-        self.connection.router().send(line);
-    }
-
-    /// The events that [`next`](Thread::next) would give without waiting.
-    pub(crate) fn arrived(&mut self) -> &VecDeque<ThreadEvent> {
-        self.arrived.extend(std::iter::from_fn(|| self.inbox.try_recv().ok()));
-        &self.arrived
-    }
-
-    /// Cancel safe.
-    pub(crate) async fn next(&mut self) -> Result<ThreadEvent, Error> {
-        if let Some(event) = self.arrived.pop_front() {
-            return Ok(event);
-        }
-        self.inbox.recv().await.ok_or_else(|| self.connection.router().failure().unwrap_or(Error::Interrupted))
+    /// The service gives this model no reasoning summaries, so later threads do not ask for them.
+    pub(crate) fn note_no_summaries(&self, model_id: Option<&str>) {
+        lock(&self.connection.refused).summaries.insert(model_id.map(str::to_owned));
     }
 }
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        self.connection.router().release(self.id());
+        self.drive(Machine::release);
+    }
+}
+
+/// The file that a fork starts from. It holds the tools, and nothing of the conversation.
+struct Rollout {
+    file: PathBuf,
+    _folder: tempfile::TempDir,
+}
+
+impl Rollout {
+    fn write(connection: &Connection, thread_id: &str, spec: &ThreadSpec<'_>) -> Result<Self, Error> {
+        let failed = |error| Error::Start(format!("the file for a fork cannot be written: {error}"));
+        let (name, contents) = empty_rollout(thread_id, &spec.declaration());
+        let folder = tempfile::tempdir_in(&connection.folder).map_err(failed)?;
+        let file = folder.path().join(name);
+        fs::write(&file, contents).map_err(failed)?;
+        Ok(Self { file, _folder: folder })
     }
 }

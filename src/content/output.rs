@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Image, Images};
-use crate::limits;
 
 /// One piece of a user message or of a tool's output.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,9 +48,15 @@ impl Content {
             Self::Text(text) => Part::Text(text.into()),
             Self::Image(image) => match image.resolve(images) {
                 Ok(url) => Part::ImageUrl(url),
-                Err(cause) => Part::Text(format!("[An image was left out here: {cause}.]").into()),
+                Err(cause) => Part::Text(missing_image_note(&cause).into()),
             },
         }
+    }
+
+    /// The note that the model reads in place of an image.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn missing_image(cause: &dyn fmt::Display) -> Self {
+        Self::Text(missing_image_note(cause))
     }
 
     fn as_text(&self) -> Option<&str> {
@@ -60,6 +65,10 @@ impl Content {
             Self::Image(_) => None,
         }
     }
+}
+
+fn missing_image_note(cause: &dyn fmt::Display) -> String {
+    format!("[An image was left out here: {cause}.]")
 }
 
 /// Any error, so that a handler can use `?`. The model is told its message and its causes.
@@ -103,16 +112,19 @@ impl Output {
     }
 
     /// Why the text is too long to send, if it is.
-    pub(crate) fn oversize(&self) -> Option<String> {
+    pub(crate) fn oversize(&self, limit: usize) -> Option<String> {
         let size: usize = self.content.iter().filter_map(Content::as_text).map(str::len).sum();
-        let limit = limits::RESULT_BYTES;
         (size > limit)
             .then(|| format!("The tool ran, but its result has {size} bytes of text and the limit is {limit}."))
     }
 
+    pub(crate) fn is_success_within(&self, limit: usize) -> bool {
+        !self.failed && self.oversize(limit).is_none()
+    }
+
     /// What the model reads. A reply to a callback and a rebuilt history both come from here, so they agree.
-    pub(crate) fn parts<'a>(&'a self, images: Option<&'a Images>) -> Vec<Part<'a>> {
-        if let Some(refusal) = self.oversize() {
+    pub(crate) fn parts<'a>(&'a self, images: Option<&'a Images>, limit: usize) -> Vec<Part<'a>> {
+        if let Some(refusal) = self.oversize(limit) {
             return vec![Part::Text(refusal.into())];
         }
         let shown = self.content.iter().filter(|content| content.as_text() != Some(""));

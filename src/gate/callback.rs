@@ -65,7 +65,7 @@ pub enum Owner {
 impl Unvalidated<Callback> {
     /// Binds a decoded callback to the catalog that was declared for its thread. The [`Responder`] makes its one reply.
     pub fn receive(id: RequestId, request: ToolCallRequest<'_>, route: Route, catalog: &Catalog) -> (Self, Responder) {
-        let responder = Responder::new(id, route == Route::Script && request.takes_structured_results());
+        let responder = Responder::new(id, route, request.takes_structured_results());
         let ToolCallRequest { call_id, namespace, tool, arguments: Strict { value, flaw }, .. } = request;
         let (catalog, arguments, route) = (catalog.clone(), Arguments { value, spelling: None }, Some(route));
         (Self(Callback { catalog, call_id, namespace, tool, arguments, flaw, route, event: TOOL_CALL }), responder)

@@ -1,14 +1,16 @@
 //! The one reply to a callback.
 
-use std::borrow::Cow;
-
-use serde::Serialize;
 use serde_json::json;
 
-use super::Refusal;
+use super::{Refusal, Route};
 use crate::{
     content::{Images, Output, Part, ToolResult},
-    protocol::{RequestId, error_line, result_line, sized_result_line},
+    limits,
+    protocol::{
+        RequestId, error_line,
+        outgoing::{CallReply, ReplyItem, sized_result_line},
+        result_line,
+    },
 };
 
 /// Makes the reply line for one callback, and is used up by it. Lines come without their line ending.
@@ -16,27 +18,26 @@ use crate::{
 #[must_use = "Codex waits for the reply"]
 pub struct Responder {
     id: RequestId,
-    /// Whether a script is waiting, on a Codex that can give it an object or tell it of a failure.
-    structured: bool,
+    reader: Reader,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Reply<'a> {
-    content_items: Vec<Item<'a>>,
-    success: bool,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
-enum Item<'a> {
-    InputText { text: Cow<'a, str> },
-    InputImage { image_url: &'a str },
+/// Who reads the reply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Reader {
+    Model,
+    Script,
+    /// A script, on a Codex that can give it an object or tell it of a failure.
+    StructuredScript,
 }
 
 impl Responder {
-    pub(super) fn new(id: RequestId, structured: bool) -> Self {
-        Self { id, structured }
+    pub(super) fn new(id: RequestId, route: Route, offers_structured: bool) -> Self {
+        let reader = match route {
+            Route::Direct => Reader::Model,
+            Route::Script if offers_structured => Reader::StructuredScript,
+            Route::Script => Reader::Script,
+        };
+        Self { id, reader }
     }
 
     /// The reply that gives Codex a result.
@@ -53,13 +54,19 @@ impl Responder {
         }
     }
 
+    /// The reply to a callback that Codex no longer waits for.
+    pub(crate) fn too_late(self) -> String {
+        error_line(&self.id, "the host has no such call running")
+    }
+
     pub(crate) fn output(self, output: &Output, images: Option<&Images>) -> String {
-        let parts = output.parts(images);
-        let success = !output.failed && output.oversize().is_none();
+        let limit = if self.reader == Reader::Model { limits::MODEL_RESULT_BYTES } else { limits::RESULT_BYTES };
+        let parts = output.parts(images, limit);
+        let success = output.is_success_within(limit);
         // Neither structured form can carry an image.
-        if self.structured && parts.iter().all(|part| matches!(part, Part::Text(_))) {
+        if self.reader == Reader::StructuredScript && parts.iter().all(|part| matches!(part, Part::Text(_))) {
             if !success {
-                let message = output.oversize().unwrap_or_else(|| output.text());
+                let message = output.oversize(limit).unwrap_or_else(|| output.text());
                 return result_line(&self.id, json!({ "errorMessage": message, "success": false }));
             }
             if let Some(value) = &output.structured {
@@ -74,9 +81,9 @@ impl Responder {
             })
             .sum();
         let items = parts.into_iter().map(|part| match part {
-            Part::Text(text) => Item::InputText { text },
-            Part::ImageUrl(image_url) => Item::InputImage { image_url },
+            Part::Text(text) => ReplyItem::InputText { text },
+            Part::ImageUrl(image_url) => ReplyItem::InputImage { image_url },
         });
-        sized_result_line(&self.id, Reply { content_items: items.collect(), success }, bytes)
+        sized_result_line(&self.id, CallReply { content_items: items.collect(), success }, bytes)
     }
 }

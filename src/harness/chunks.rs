@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
+use super::Failure;
 use crate::{
     history::Block,
     protocol::RAW_ITEM,
-    provider::{Event, Lease, Outcome},
+    provider::{Event, Lease, Outcome, Spent, Stop, TextPhase},
     trajectory::{Category, CodexAction, Phase},
 };
 
@@ -22,11 +23,19 @@ pub struct Chunks {
     streaming: Option<usize>,
     /// The actions that have had their line, and whether that was a refusal.
     shown: HashSet<(String, bool)>,
+    /// The phase of the next block of text.
+    phase: Option<TextPhase>,
+    spent: Spent,
 }
 
 impl Chunks {
     /// The chunks for one event. Many events have none.
     pub fn event(&mut self, event: &Event) -> Vec<Value> {
+        match event {
+            Event::TextPhase(phase) => self.phase = Some(*phase),
+            Event::Usage(usage) => self.spent.add(*usage),
+            _ => {}
+        }
         match event {
             Event::Text(text) => self.delta("text", text),
             Event::Reasoning(text) => self.delta("reasoning", text),
@@ -36,8 +45,8 @@ impl Chunks {
         }
     }
 
-    /// The last chunks of a step that succeeded: its calls, its usage, and `finish`. For one that failed, send
-    /// [`Failure::chunk`](super::Failure::chunk).
+    /// The last chunks of a step that succeeded: its calls, its usage, and `finish`. For one that failed, see
+    /// [`fail`](Chunks::fail).
     ///
     /// Harness runs the calls and logs their results itself, and the next request brings those back.
     pub fn finish(mut self, outcome: Outcome) -> Vec<Value> {
@@ -51,16 +60,39 @@ impl Chunks {
                 chunks.extend(self.whole(&Block::Reasoning(line)));
             }
         }
-        let reason = if outcome.calls.is_empty() { "stop" } else { "tool-calls" };
+        let reason = match outcome.stop {
+            Stop::Calls => "tool-calls",
+            Stop::MaxTokens => "max-tokens",
+            // Harness has no kind for this, and its only way to keep the text is `stop`.
+            Stop::ContentFilter => {
+                chunks.extend(
+                    self.whole(&Block::Reasoning("The service's content filter cut this answer off.".to_owned())),
+                );
+                "stop"
+            }
+            Stop::Answer => "stop",
+        };
         chunks.extend(outcome.calls.iter().flat_map(|call| self.whole(&Block::Call(call.record()))));
         // Harness sizes the context from this, so it is the last request's and not a sum.
         chunks.extend(outcome.usage.map(|usage| json!({ "type": "usage", "usage": usage })));
         // Without `blocks`: Harness drops the whole state if that list's length differs from its own count.
         let replay = json!({ "response": serde_json::to_value(outcome.message.replay).unwrap_or_default() });
-        chunks.push(
-            json!({ "type": "finish", "reason": { "kind": reason }, "replayState": replay, "lease": outcome.lease }),
-        );
+        chunks.push(json!({
+            "type": "finish",
+            "reason": { "kind": reason },
+            "replayState": replay,
+            "lease": outcome.lease,
+            "stop": outcome.stop,
+            "spent": outcome.spent,
+        }));
         chunks
+    }
+
+    /// The last chunk of a step that failed, with what its requests had used by then.
+    pub fn fail(&self, failure: &Failure) -> Value {
+        let mut chunk = failure.chunk();
+        chunk["spent"] = json!(self.spent);
+        chunk
     }
 
     fn start(&mut self, kind: &str) -> (usize, Value) {
@@ -72,7 +104,12 @@ impl Chunks {
         if let Some(index) = self.streaming {
             return vec![text_delta(kind, index, text)];
         }
-        let (index, start) = self.start(kind);
+        let (index, mut start) = self.start(kind);
+        if kind == "text"
+            && let Some(phase) = self.phase.take()
+        {
+            start["phase"] = json!(phase);
+        }
         self.streaming = Some(index);
         vec![start, text_delta(kind, index, text)]
     }
@@ -98,6 +135,8 @@ impl Chunks {
     /// An action has several events, some of them in a later step. Only its first is shown.
     fn deserves_a_line(&mut self, action: &CodexAction) -> bool {
         let opens = match (action.category, action.phase) {
+            // Each wait before a retry has a line, so that a slow step is not a silent one.
+            (Category::Diagnostic, _) => return matches!(&*action.kind, "retry" | "instructions"),
             (Category::Action, Phase::Requested | Phase::Started)
             | (Category::Refusal, Phase::Declined | Phase::Failed) => true,
             // A hosted tool has only this event.

@@ -1,5 +1,7 @@
 //! A failure, under the code by which Harness decides to retry, to compact or to stop.
 
+use std::time::SystemTime;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -8,18 +10,28 @@ use crate::provider::Error;
 /// Why a request failed, as Harness's `finish` chunk says it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
 #[error("{code}: {message}")]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Failure {
     /// Such as `AUTH`, `RATE_LIMIT` or `CONTEXT_WINDOW_EXCEEDED`.
     pub code: &'static str,
     /// The cause, for a person.
     pub message: String,
+    /// The HTTP status.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// How long to wait before sending the request again, in milliseconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider_retry_after_ms: Option<u64>,
+    /// When the limit that was reached resets, in seconds since the Unix epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resets_at: Option<u64>,
 }
 
 impl Failure {
     /// A failure with any code.
     pub fn new(code: &'static str, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        Self { code, message: message.into(), status: None, provider_retry_after_ms: None, resets_at: None }
     }
 
     /// A request that can never succeed as it is.
@@ -36,20 +48,14 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        // Harness retries exactly the codes of the errors that are retryable.
-        let code = match error {
-            Error::RateLimit(_) => "RATE_LIMIT",
-            Error::Server(_) => "SERVER",
-            Error::Timeout { .. } => "TIMEOUT",
-            Error::Disconnected(_) | Error::Transport(_) => "TRANSPORT",
-            Error::Auth(_) => "AUTH",
-            Error::Quota(_) => "QUOTA",
-            Error::ContextOverflow(_) => "CONTEXT_WINDOW_EXCEEDED",
-            Error::Interrupted | Error::ShutDown => "ABORTED",
-            Error::CodexNotFound(_) | Error::Start(_) => "CODEX_UNAVAILABLE",
-            Error::SessionBusy(_) => "SESSION_BUSY",
-            Error::Refused { .. } | Error::Model(_) | Error::TooLarge { .. } | Error::Catalog(_) => "INVALID_REQUEST",
-        };
-        Self::new(code, error.to_string())
+        let mut failure = Self::new(error.code(), error.to_string());
+        if let Some(cause) = error.cause() {
+            failure.status = cause.status;
+            // Harness takes only a delay above zero.
+            failure.provider_retry_after_ms = cause.retry_after.map(|delay| (delay.as_millis() as u64).max(1));
+            let since_epoch = cause.resets_at.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+            failure.resets_at = since_epoch.map(|duration| duration.as_secs());
+        }
+        failure
     }
 }

@@ -194,9 +194,8 @@ fn image(attachment: &Value, offloaded: bool) -> Result<Content, Failure> {
         return Ok(format!("[An image was removed here to save space: {name:?}]").into());
     }
     match attachment["data"].as_str() {
-        Some(data) => Image::from_base64(data)
-            .map(Content::Image)
-            .map_err(|error| Failure::new("UNSUPPORTED_CONTENT", error.to_string())),
+        // The message stays in the session, so failing for it would fail every later request too.
+        Some(data) => Ok(Image::from_base64(data).map_or_else(|error| Content::missing_image(&error), Content::Image)),
         None if attachment.is_object() => Ok(Image::stored(attachment.to_string()).into()),
         None => Err(Failure::invalid("an image block needs an `attachment`")),
     }

@@ -21,6 +21,7 @@ pub struct Generate<'a> {
     messages: Vec<HarnessMessage<'a>>,
     model: Option<String>,
     reasoning_effort: Option<String>,
+    service_tier: Option<String>,
     system: Option<String>,
     #[serde(borrow)]
     tools: Option<&'a RawValue>,
@@ -110,6 +111,7 @@ impl Session {
         Ok(request
             .model_opt(generate.model)
             .effort_opt(generate.reasoning_effort)
+            .service_tier_opt(generate.service_tier)
             .purpose_opt(generate.purpose)
             .build())
     }

@@ -7,7 +7,9 @@ use serde_json::value::RawValue;
 
 use super::{
     ReplayState,
-    rebuild::{self, Replay},
+    ids::UsedIds,
+    rebuild::{self, Context},
+    repairs::Repairs,
 };
 use crate::{
     catalog::{Catalog, Skill, SkillCatalog},
@@ -80,6 +82,12 @@ impl Message {
         self.texts().join("\n\n")
     }
 
+    /// Its final answer, without the commentary that came before it. If the model marked no text as final, or the
+    /// replay state that holds the marks is gone, this is all of its [text](Self::text).
+    pub fn answer(&self) -> String {
+        self.replay.as_ref().and_then(|state| state.final_answer(self)).unwrap_or_else(|| self.text())
+    }
+
     pub(crate) fn texts(&self) -> Vec<&str> {
         let texts =
             self.blocks.iter().filter_map(|block| if let Block::Text(text) = block { Some(&**text) } else { None });
@@ -109,6 +117,11 @@ impl Entry {
         Self::System(text.into())
     }
 
+    pub(crate) fn message(&self) -> Option<&Message> {
+        if let Self::Assistant(message) = self { Some(message) } else { None }
+    }
+
+    #[cfg(feature = "runtime")]
     pub(crate) fn content(&self) -> &[Content] {
         match self {
             Self::User(content) => content,
@@ -188,7 +201,22 @@ impl Log {
     /// Everything after the [instructions](Log::instructions), as the `items` of `thread/inject_items`. This is for an
     /// author with a transport of their own; a provider does it itself.
     pub fn to_items(&self, catalog: &Catalog) -> Box<RawValue> {
-        raw(&rebuild::items(self.body(), catalog, None, Replay::Use))
+        let context = Context { catalog, images: None, needs_encrypted_reasoning: true };
+        let repairs = Repairs { defused: self.is_defused(), ..Repairs::default() };
+        raw(&rebuild::items(self.body(), &context, &repairs, &mut UsedIds::default()))
+    }
+
+    /// Whether the service has blocked this session for a special token, so that such tokens are defused from now on.
+    pub(crate) fn is_defused(&self) -> bool {
+        let mut states = self.iter().rev().filter_map(|entry| entry.message()?.replay.as_ref());
+        states.next().is_some_and(ReplayState::is_defused)
+    }
+
+    /// Replaces the entry at a position in the [body](Log::body) with a message.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn replace_message(&mut self, position: usize, message: Message) {
+        let position = self.head().len() + position;
+        self.entries[position] = Arc::new(message.into());
     }
 
     pub(crate) fn skill_catalog(&self) -> Option<&SkillCatalog> {

@@ -2,9 +2,12 @@
 //!
 //! Nothing that matters lives only in memory: any process can serve the next step from the [`Log`] alone.
 
+pub(crate) mod ids;
 mod log;
 pub(crate) mod rebuild;
+pub(crate) mod repairs;
 pub(crate) mod replay;
+pub(crate) mod resolve;
 mod saved;
 
 pub use log::{Block, Entry, Log, Message};

@@ -1,331 +1,282 @@
-//! Turns log entries into the Responses items that a thread would hold had it lived through them.
-//!
-//! A live thread holds a response's items, then one output for each of its calls in the model's order, then whatever
-//! the host added. An output that Codex made itself may arrive a step late, so it is fetched from the replay state
-//! ahead.
+//! The second half of a rebuild: writes [resolved](super::resolve) lines as the items that a live thread would hold,
+//! in a form that the service takes.
 
-use std::{
-    borrow::Cow,
-    collections::{HashMap, HashSet, VecDeque},
-    sync::Arc,
-};
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
-use serde::Serialize;
-use serde_json::value::RawValue;
+use serde_json::Value;
 
 use super::{
-    Block, Entry, Message,
-    replay::{Checked, Handoff, Head, Role},
+    Entry,
+    ids::{UsedIds, has_valid_names, oversize_note, valid_name},
+    repairs::Repairs,
+    resolve::{self, Answer, Line},
 };
 use crate::{
     catalog::{Catalog, schema::Shape},
-    content::{Images, Output, Part, ToolCall, ToolResult},
-    gate::as_declared,
+    content::{Images, Output, Part, ToolResult},
+    gate::{Unvalidated, as_declared},
+    limits,
+    protocol::{
+        input::{InputItem, OutputBody, Piece},
+        item::{Body, CallForm, CallItem, Item},
+    },
 };
 
-/// Whether replay state is used where it agrees with the log.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Replay {
-    Use,
-    SetAside,
+const INTERRUPTED: &str = "This was interrupted, and its output is lost. Any calls that it made to the host follow.";
+const WITHHELD: &str = "This output is no longer shown, because the host has changed a result that it may hold. \
+    The script's calls to the host are shown with their results as they are now.";
+
+/// What a history depends on, besides the log.
+pub(crate) struct Context<'a> {
+    pub(crate) catalog: &'a Catalog,
+    pub(crate) images: Option<&'a Images>,
+    /// OpenAI's service takes reasoning only in encrypted form. The server of an open model wants it back as text.
+    pub(crate) needs_encrypted_reasoning: bool,
 }
 
-#[derive(Serialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub(crate) enum Item<'a> {
-    Message {
-        role: &'static str,
-        content: Vec<Piece<'a>>,
-    },
-    FunctionCall {
-        call_id: &'a str,
-        namespace: &'a str,
-        name: Cow<'a, str>,
-        arguments: Cow<'a, str>,
-    },
-    FunctionCallOutput {
-        call_id: Cow<'a, str>,
-        output: Body<'a>,
-    },
-    CustomToolCallOutput {
-        call_id: String,
-        output: &'static str,
-    },
-    ToolSearchOutput {
-        call_id: String,
-        status: &'static str,
-        execution: &'static str,
-        tools: [(); 0],
-    },
-    #[serde(untagged)]
-    Replayed(&'a RawValue),
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub(crate) enum Piece<'a> {
-    InputText { text: Cow<'a, str> },
-    OutputText { text: &'a str },
-    InputImage { image_url: &'a str, detail: &'static str },
-}
-
-#[derive(Serialize)]
-#[serde(untagged)]
-pub(crate) enum Body<'a> {
-    Text(Cow<'a, str>),
-    Pieces(Vec<Piece<'a>>),
-}
-
-impl<'a> From<Part<'a>> for Piece<'a> {
-    fn from(part: Part<'a>) -> Self {
-        match part {
-            Part::Text(text) => Self::InputText { text },
-            // What Codex gives an image in a reply.
-            Part::ImageUrl(image_url) => Self::InputImage { image_url, detail: "high" },
-        }
-    }
-}
-
-/// What the model reads for a call that has no result in the log.
-pub(crate) fn missing_result() -> &'static Output {
-    static MISSING: std::sync::LazyLock<Output> =
-        std::sync::LazyLock::new(|| Output::failure("no result was recorded, so the tool may or may not have run."));
-    &MISSING
-}
-
-/// Gives each call its result from the entries that follow it, and returns the entries that are left.
-///
-/// A result only answers a call of the message before it, so a call id can be used again in another step.
-pub(crate) fn pair<'a, 'c>(
-    calls: impl Iterator<Item = &'c ToolCall>,
-    following: &'a [Arc<Entry>],
-) -> (Vec<&'a Output>, Vec<&'a Entry>) {
-    let mut waiting: HashMap<(&str, &str), VecDeque<usize>> = HashMap::new();
-    let mut outputs = Vec::new();
-    for (position, call) in calls.enumerate() {
-        waiting.entry((&call.id, call.tool.host_name())).or_default().push_back(position);
-        outputs.push(missing_result());
-    }
-    let mut answers = |result: &'a ToolResult| {
-        let position = waiting.get_mut(&(&result.id, result.tool.host_name())).and_then(VecDeque::pop_front);
-        position.map(|position| outputs[position] = &result.output).is_some()
-    };
-    let rest = following
-        .iter()
-        .map(|entry| &**entry)
-        .filter(|entry| !matches!(entry, Entry::Result(result) if answers(result)));
-    let rest = rest.collect();
-    (outputs, rest)
-}
-
-/// The items for a run of entries.
+/// The items for a run of entries. `ids` are those that the thread holds already, and gain those of these items.
 pub(crate) fn items<'a>(
     entries: &'a [Arc<Entry>],
-    catalog: &'a Catalog,
-    images: Option<&'a Images>,
-    replay: Replay,
-) -> Vec<Item<'a>> {
-    // Each run is one assistant message and what follows it. Only the first may lack the message.
-    let runs = entries.chunk_by(|_, next| !matches!(**next, Entry::Assistant(_)));
-    let mut steps: VecDeque<_> = runs.map(|run| Step::new(run, catalog, replay)).collect();
-    let settled = steps.iter().flat_map(|step| &step.state).flat_map(|state| state.settled.iter().cloned()).collect();
-    let mut builder = Builder { settled, ..Builder::new(catalog, images) };
-    while let Some(step) = steps.pop_front() {
-        builder.step(step, &mut steps);
+    context: &Context<'a>,
+    repairs: &Repairs,
+    ids: &mut UsedIds,
+) -> Vec<InputItem<'a>> {
+    let mut writer = Writer::new(context, ids);
+    let lines = resolve::lines(entries, context.catalog.mapping());
+    for (position, line) in lines.into_iter().enumerate() {
+        writer.line(position, line);
     }
-    builder.items
+    repairs.rewrite(writer.items)
 }
 
-/// The items for entries that follow the results of a live thread's pending calls.
-pub(crate) fn additions<'a>(entries: &[&'a Entry], catalog: &'a Catalog, images: Option<&'a Images>) -> Vec<Item<'a>> {
-    let mut builder = Builder::new(catalog, images);
-    entries.iter().for_each(|entry| builder.addition(entry));
-    builder.items
+/// The items for the host's entries that follow the results of a live thread's pending calls.
+pub(crate) fn additions<'a>(entries: &[&'a Entry], context: &Context<'a>, ids: &mut UsedIds) -> Vec<InputItem<'a>> {
+    let mut writer = Writer::new(context, ids);
+    entries.iter().for_each(|entry| writer.added(entry));
+    writer.items
 }
 
-struct Step<'a> {
-    message: Option<&'a Message>,
-    state: Option<Checked<'a>>,
-    following: &'a [Arc<Entry>],
-    /// Outputs at the start of the state that an earlier step has taken.
-    taken: HashSet<usize>,
-}
-
-impl<'a> Step<'a> {
-    fn new(run: &'a [Arc<Entry>], catalog: &Catalog, replay: Replay) -> Self {
-        let message =
-            run.first().and_then(|entry| if let Entry::Assistant(message) = &**entry { Some(message) } else { None });
-        let state =
-            message.filter(|_| replay == Replay::Use).and_then(|m| m.replay.as_ref()?.check(m, catalog.mapping()));
-        Self { message, state, following: &run[usize::from(message.is_some())..], taken: HashSet::new() }
+/// The output of a call that was Codex's to answer, when its thread ended before it did.
+pub(crate) fn lost_output(call: &CallItem<'_>, call_id: String, catalog: &Catalog) -> InputItem<'static> {
+    let mut text = INTERRUPTED.to_owned();
+    if let CallForm::Function(arguments) = &call.form
+        && !call.runs_script()
+        && let Err(refusal) =
+            Unvalidated::announced(&call.call_id, call.namespace.as_deref(), &call.name, arguments, catalog).validate()
+    {
+        text = Output::failure_text(&refusal.to_string());
     }
+    text_output(call, call_id, text.into())
+}
 
-    /// The outputs that open this step's state, by call id: they belong to an earlier step's calls.
-    fn late_outputs(&self) -> HashMap<String, (usize, &'a RawValue)> {
-        let items =
-            self.state.iter().flat_map(|state| &state.items).take_while(|(head, _)| head.role() == Role::Output);
-        let mut outputs = HashMap::new();
-        for (position, (head, item)) in items.enumerate() {
-            outputs.entry(head.call_id.clone().unwrap_or_default()).or_insert((position, *item));
+fn text_output(call: &CallItem<'_>, call_id: String, text: Cow<'static, str>) -> InputItem<'static> {
+    match call.form {
+        CallForm::Function(_) => InputItem::FunctionCallOutput { call_id, output: OutputBody::Text(text) },
+        CallForm::Custom(_) => InputItem::CustomToolCallOutput { call_id, output: text },
+        CallForm::Search => {
+            InputItem::ToolSearchOutput { call_id, status: "completed", execution: "client", tools: [] }
         }
-        outputs
     }
 }
 
-struct Builder<'a> {
-    items: Vec<Item<'a>>,
+/// Whether the reasoning that led to the next replayed items is in the history.
+///
+/// The service refuses reasoning without the item that it led to, and knows by an item's id which reasoning that was.
+/// So reasoning waits for its item, and an item whose reasoning is gone is sent without its id.
+enum Reasoning<'a> {
+    Sent,
+    Waiting(Vec<InputItem<'a>>),
+    Gone,
+}
+
+struct Writer<'a, 'i> {
+    items: Vec<InputItem<'a>>,
+    /// The outputs for the calls of the response that is being written.
+    outputs: Vec<InputItem<'a>>,
+    reasoning: Reasoning<'a>,
+    /// The call id that each script was sent under, by the position of its line.
+    scripts: HashMap<usize, String>,
     catalog: &'a Catalog,
     images: Option<&'a Images>,
-    settled: HashSet<String>,
-    replayed_calls: HashSet<String>,
+    needs_encrypted_reasoning: bool,
+    ids: &'i mut UsedIds,
 }
 
-impl<'a> Builder<'a> {
-    fn new(catalog: &'a Catalog, images: Option<&'a Images>) -> Self {
-        Self { items: Vec::new(), catalog, images, settled: HashSet::new(), replayed_calls: HashSet::new() }
+impl<'a, 'i> Writer<'a, 'i> {
+    fn new(context: &Context<'a>, ids: &'i mut UsedIds) -> Self {
+        Self {
+            items: Vec::new(),
+            outputs: Vec::new(),
+            reasoning: Reasoning::Sent,
+            scripts: HashMap::new(),
+            catalog: context.catalog,
+            images: context.images,
+            needs_encrypted_reasoning: context.needs_encrypted_reasoning,
+            ids,
+        }
     }
 
-    fn step(&mut self, step: Step<'a>, ahead: &mut VecDeque<Step<'a>>) {
-        let calls: Vec<_> = step.message.into_iter().flat_map(Message::calls).collect();
-        let (outputs, rest) = pair(calls.iter().copied(), step.following);
-        match (&step.state, step.message) {
-            (Some(state), _) => self.replayed(state, &step.taken, &calls, &outputs, ahead),
-            (None, Some(message)) => {
-                message.blocks.iter().for_each(|block| self.block(block));
-                calls.iter().zip(outputs).for_each(|(call, output)| self.output(call.id.as_str().into(), output));
+    fn line(&mut self, position: usize, line: Line<'a>) {
+        match line {
+            Line::Replayed(item) => self.replayed(&item),
+            Line::Text(text, phase) => self.items.push(InputItem::assistant(None, text, Some(phase))),
+            Line::Gap => self.reasoning = Reasoning::Gone,
+            Line::ReplayedCall(item, answer) => self.replayed_call(position, &item, answer),
+            Line::LoggedCall(call, output) => {
+                let call_id = self.host_call(&call.id, call.tool.host_name(), &call.arguments);
+                self.outputs.push(self.host_output(call_id, output));
             }
-            (None, None) => {}
-        }
-        rest.into_iter().for_each(|entry| self.addition(entry));
-    }
-
-    fn replayed(
-        &mut self,
-        state: &Checked<'a>,
-        taken: &HashSet<usize>,
-        calls: &[&'a ToolCall],
-        outputs: &[&'a Output],
-        ahead: &mut VecDeque<Step<'a>>,
-    ) {
-        // The calls of the step's last response, which alone can still lack outputs.
-        let mut open: Vec<(usize, &Head<'a>)> = Vec::new();
-        for (position, (head, item)) in state.items.iter().enumerate().filter(|(position, _)| !taken.contains(position))
-        {
-            match head.role() {
-                Role::Call if head.call_id.is_some() => {
-                    self.replayed_calls.extend(head.call_id.clone());
-                    open.push((position, head));
+            Line::ExtraOutput(script, item) => {
+                let call_id = self.scripts.get(&script).cloned().unwrap_or_default();
+                let output = self.codex_output(&item, call_id);
+                self.items.push(output);
+            }
+            Line::EndOfResponse => {
+                if matches!(self.reasoning, Reasoning::Waiting(_)) {
+                    self.reasoning = Reasoning::Gone;
                 }
-                // Its call went with the state of an earlier step.
-                Role::Output if head.call_id.as_ref().is_some_and(|id| !self.replayed_calls.contains(id)) => continue,
-                Role::Output => open.retain(|(_, call)| call.call_id != head.call_id),
-                _ => {}
+                self.items.append(&mut self.outputs);
             }
-            self.items.push(Item::Replayed(item));
-        }
-
-        let handoffs = || state.handoffs.iter().zip(calls.iter().zip(outputs));
-        let direct: HashMap<_, _> = handoffs()
-            .filter_map(|(handoff, pair)| if let Handoff::Item(at) = handoff { Some((*at, pair)) } else { None })
-            .collect();
-        // While a script runs, steps have no items of their own, so late outputs are in the first step that has any.
-        let has_items = |step: &&mut Step<'a>| step.state.as_ref().is_none_or(|state| !state.items.is_empty());
-        let mut next = if open.len() > direct.len() { ahead.iter_mut().find(has_items) } else { None };
-        let mut late = next.as_ref().map(|next| next.late_outputs()).unwrap_or_default();
-        let mut refusals = None;
-        for (position, head) in open {
-            let id = head.call_id.clone().unwrap_or_default();
-            if let Some((call, output)) = direct.get(&position) {
-                self.output(call.id.as_str().into(), output);
-            } else if let Some(((position, output), next)) = late.remove(&id).zip(next.as_mut()) {
-                next.taken.insert(position);
-                self.items.push(Item::Replayed(output));
-            } else if !calls.is_empty() {
-                // In a turn that ended, Codex itself marks an unanswered call as aborted, in its place.
-                let refusal = refusals.get_or_insert_with(|| refusals_in(state)).remove(&id);
-                self.items.push(stand_in(&head.kind, id, refusal));
-            }
-        }
-
-        // A script's own output speaks for its calls. Without that, the model is shown them as calls of its own.
-        for (handoff, (call, output)) in handoffs() {
-            if matches!(handoff, Handoff::Script(id) if !self.settled.contains(id)) {
-                self.call(&call.id, call.tool.host_name(), &call.arguments);
-                self.output(call.id.as_str().into(), output);
-            }
+            Line::Added(entry) => self.added(entry),
         }
     }
 
-    fn block(&mut self, block: &'a Block) {
-        match block {
-            Block::Text(text) if !text.is_empty() => {
-                self.items.push(Item::Message { role: "assistant", content: vec![Piece::OutputText { text }] });
-            }
-            Block::Call(call) => self.call(&call.id, call.tool.host_name(), &call.arguments),
-            Block::Text(_) | Block::Reasoning(_) => {}
+    fn replayed(&mut self, item: &Item<'a>) {
+        let Body::Reasoning(reasoning) = &item.body else {
+            let changes = self.follow_reasoning(item);
+            return self.items.push(changed(item, changes));
+        };
+        let is_refused = self.needs_encrypted_reasoning && !reasoning.is_encrypted;
+        if is_refused || !self.ids.claim_item(item) {
+            self.reasoning = Reasoning::Gone;
+            return;
+        }
+        let has_refused_content = self.needs_encrypted_reasoning && reasoning.has_content;
+        let item = changed(item, if has_refused_content { vec![("content", Value::Null)] } else { Vec::new() });
+        match &mut self.reasoning {
+            Reasoning::Waiting(earlier) => earlier.push(item),
+            other => *other = Reasoning::Waiting(vec![item]),
         }
     }
 
-    fn addition(&mut self, entry: &'a Entry) {
+    /// Writes the reasoning that waits for this item. Returns the change to the item's id, if it needs one.
+    fn follow_reasoning(&mut self, item: &Item<'_>) -> Vec<Change> {
+        match std::mem::replace(&mut self.reasoning, Reasoning::Gone) {
+            Reasoning::Waiting(reasoning) if self.ids.claim_item(item) => self.items.extend(reasoning),
+            Reasoning::Sent if self.ids.claim_item(item) => {}
+            _ if item.id.is_none() => return Vec::new(),
+            _ => return vec![("id", Value::Null)],
+        }
+        self.reasoning = Reasoning::Sent;
+        Vec::new()
+    }
+
+    fn replayed_call(&mut self, position: usize, item: &Item<'a>, answer: Answer<'a>) {
+        let Body::Call(call) = &item.body else { return };
+        let mut changes = self.follow_reasoning(item);
+        let call_id = self.ids.claim_call(&call.call_id);
+        if call_id != call.call_id {
+            changes.push(("call_id", call_id.clone().into()));
+        }
+        if !has_valid_names(call) {
+            changes.push(("name", valid_name(&call.name).into()));
+            changes.push(("namespace", call.namespace.as_deref().map(valid_name).into()));
+        }
+        if let Some(note) = oversize_note(&call.input()) {
+            changes.push((if matches!(call.form, CallForm::Function(_)) { "arguments" } else { "input" }, note.into()));
+        }
+        self.items.push(changed(item, changes));
+
+        if call.runs_script() {
+            self.scripts.insert(position, call_id.clone());
+        }
+        let output = match answer {
+            Answer::Host(output) => self.host_output(call_id, output),
+            Answer::Codex(output) => self.codex_output(&output, call_id),
+            Answer::Withheld => text_output(call, call_id, WITHHELD.into()),
+            Answer::Lost => lost_output(call, call_id, self.catalog),
+            Answer::LeftToCodex => return,
+        };
+        self.outputs.push(output);
+    }
+
+    fn codex_output(&mut self, item: &Item<'a>, call_id: String) -> InputItem<'a> {
+        let mut changes = Vec::new();
+        if !self.ids.claim_item(item) {
+            changes.push(("id", Value::Null));
+        }
+        if !matches!(&item.body, Body::Output { call_id: own, .. } if *own == call_id) {
+            changes.push(("call_id", call_id.into()));
+        }
+        changed(item, changes)
+    }
+
+    fn added(&mut self, entry: &'a Entry) {
         let text = |text: &'a str| vec![Piece::InputText { text: text.into() }];
         let (role, mut content) = match entry {
             Entry::System(instructions) => ("developer", text(instructions)),
             Entry::Skills(catalog) => ("user", text(catalog.text())),
-            Entry::User(content) => ("user", content.iter().map(|content| content.part(self.images).into()).collect()),
+            Entry::User(content) => ("user", content.iter().map(|content| piece(content.part(self.images))).collect()),
             Entry::Result(result) => return self.stray(result),
             Entry::Assistant(_) => return,
         };
         content.retain(|piece| !matches!(piece, Piece::InputText { text } if text.is_empty()));
         if !content.is_empty() {
-            self.items.push(Item::Message { role, content });
+            self.items.push(InputItem::Message { id: None, role, content, phase: None });
         }
     }
 
     /// A result that came late or twice. Codex would drop it, or give it to another call with the same id.
     fn stray(&mut self, result: &'a ToolResult) {
-        let note =
-            Piece::InputText { text: "This is the result of an earlier call, whose arguments are not shown.".into() };
-        let pieces = [note].into_iter().chain(result.output.parts(self.images).into_iter().map(Piece::from));
-        self.call(&result.id, result.tool.host_name(), "");
-        self.items.push(Item::FunctionCallOutput {
-            call_id: result.id.as_str().into(),
-            output: Body::Pieces(pieces.collect()),
-        });
+        let note = Part::Text("This is the result of an earlier call, whose arguments are not shown.".into());
+        let parts = [note].into_iter().chain(result.output.parts(self.images, limits::MODEL_RESULT_BYTES));
+        let call_id = self.host_call(&result.id, result.tool.host_name(), "");
+        self.items
+            .push(InputItem::FunctionCallOutput { call_id, output: OutputBody::Pieces(parts.map(piece).collect()) });
     }
 
-    /// Named by the step's mapping, so that history shows the model names that it can call.
-    fn call(&mut self, call_id: &'a str, host_name: &'a str, arguments: &'a str) {
+    /// Writes a call under the step's mapping, so that history shows the model names that it can call. Returns its id.
+    fn host_call(&mut self, logged_id: &str, host_name: &'a str, arguments: &'a str) -> String {
         let mapping = self.catalog.mapping();
         let shape = self.catalog.tool(host_name).map_or(Shape::Object, |tool| tool.shape());
-        let (namespace, name) = (mapping.namespace(), mapping.mapped_name(host_name));
-        self.items.push(Item::FunctionCall { call_id, namespace, name, arguments: as_declared(arguments, shape) });
+        let arguments = as_declared(arguments, shape);
+        let call_id = self.ids.claim_call(logged_id);
+        self.items.push(InputItem::FunctionCall {
+            call_id: call_id.clone(),
+            namespace: mapping.namespace(),
+            name: mapping.mapped_name(host_name),
+            arguments: oversize_note(&arguments).map_or(arguments, Cow::Owned),
+        });
+        call_id
     }
 
-    fn output(&mut self, call_id: Cow<'a, str>, output: &'a Output) {
-        let mut parts = output.parts(self.images);
+    fn host_output(&self, call_id: String, output: &'a Output) -> InputItem<'a> {
+        let mut parts = output.parts(self.images, limits::MODEL_RESULT_BYTES);
         let output = match &mut parts[..] {
-            [Part::Text(text)] => Body::Text(std::mem::take(text)),
-            _ => Body::Pieces(parts.into_iter().map(Piece::from).collect()),
+            [Part::Text(text)] => OutputBody::Text(std::mem::take(text)),
+            _ => OutputBody::Pieces(parts.into_iter().map(piece).collect()),
         };
-        self.items.push(Item::FunctionCallOutput { call_id, output });
+        InputItem::FunctionCallOutput { call_id, output }
     }
 }
 
-fn refusals_in(state: &Checked<'_>) -> HashMap<String, String> {
-    let actions = state.actions().into_iter();
-    actions.filter_map(|action| Some((action.id, action.payload.get("message")?.as_str()?.to_owned()))).collect()
+/// A field of a replayed item, and its new value. Codex reads `null` as a missing field.
+type Change = (&'static str, Value);
+
+fn changed<'a>(item: &Item<'a>, changes: Vec<Change>) -> InputItem<'a> {
+    if !changes.is_empty()
+        && let Some(mut value) = item.to_value()
+    {
+        changes.into_iter().for_each(|(field, new)| value[field] = new);
+        return InputItem::Mended(value);
+    }
+    InputItem::Replayed(item.json)
 }
 
-/// The output of a call that was Codex's to answer, when the thread ended before it did.
-fn stand_in<'a>(kind: &str, call_id: String, refusal: Option<String>) -> Item<'a> {
-    const INTERRUPTED: &str =
-        "This was interrupted, and its output is lost. Any calls that it made to the host follow.";
-    match kind {
-        "custom_tool_call" => Item::CustomToolCallOutput { call_id, output: INTERRUPTED },
-        "tool_search_call" => Item::ToolSearchOutput { call_id, status: "completed", execution: "client", tools: [] },
-        _ => {
-            let text = refusal.map_or(INTERRUPTED.into(), |cause| Output::failure_text(&cause).into());
-            Item::FunctionCallOutput { call_id: call_id.into(), output: Body::Text(text) }
-        }
+fn piece(part: Part<'_>) -> Piece<'_> {
+    match part {
+        Part::Text(text) => Piece::InputText { text },
+        // This is the detail that Codex gives an image in a reply.
+        Part::ImageUrl(image_url) => Piece::InputImage { image_url, detail: "high" },
     }
 }

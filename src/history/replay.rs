@@ -1,12 +1,30 @@
 //! Replay state: what arrived from Codex during one step, kept beside the step's message.
 
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, HashSet},
+    fmt,
+    sync::Arc,
+};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, value::RawValue};
+use sha2::{Digest, Sha256};
 
-use super::Message;
-use crate::{catalog::Mapping, gate::same_arguments, protocol::raw, trajectory::CodexAction};
+use super::{
+    Message,
+    repairs::{Repairs, SetAside},
+};
+use crate::{
+    catalog::{Mapping, hex},
+    content::{Output, ToolCall},
+    gate::same_arguments,
+    protocol::{
+        item::{Body, CallForm, Item, TextPhase},
+        raw, to_line,
+    },
+    trajectory::CodexAction,
+};
 
 const KIND: &str = "codex-dynamic-tools";
 const VERSION: u32 = 3;
@@ -19,19 +37,45 @@ const VERSION: u32 = 3;
 #[derive(Clone)]
 pub struct ReplayState(Arc<RawValue>);
 
-/// The stored form. `docs/protocol.md` describes it.
+/// The stored form. `docs/protocol.md` describes it. A new field must be optional, since the version is fixed.
 #[derive(Serialize, Deserialize)]
-struct Stored<'a> {
+#[serde(rename_all = "camelCase")]
+pub(super) struct Stored<'a> {
     #[serde(borrow)]
     kind: Cow<'a, str>,
     version: u32,
     #[serde(borrow)]
     items: Vec<&'a RawValue>,
-    handoffs: Cow<'a, [Handoff]>,
-    #[serde(default, skip_serializing_if = "<[String]>::is_empty")]
-    settled: Cow<'a, [String]>,
+    handoffs: Vec<Handoff>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    settled: Vec<String>,
     #[serde(borrow)]
     actions: &'a RawValue,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    continues: usize,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    script_results: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    defused: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) set_aside: Option<SetAside>,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
+}
+
+/// What a step has gathered for its replay state so far.
+#[derive(Default)]
+pub(crate) struct Record {
+    pub(crate) items: Vec<Box<RawValue>>,
+    /// How many items at the start are the rest of a response that an earlier step began.
+    pub(crate) continues: usize,
+    /// Calls from earlier steps whose script ended in this one, so that the script's output speaks for them.
+    pub(crate) settled: Vec<String>,
+    /// The [digest](result_digest) of each result that a script was given in this step, by call id.
+    pub(crate) script_results: BTreeMap<String, String>,
+    pub(crate) actions: Vec<CodexAction>,
 }
 
 /// Where one of a message's calls came from.
@@ -44,172 +88,134 @@ pub(crate) enum Handoff {
     Script(String),
 }
 
-/// The fields of a raw item that say what it is.
-#[derive(Deserialize)]
-pub(crate) struct Head<'a> {
-    #[serde(rename = "type", borrow)]
-    pub(crate) kind: Cow<'a, str>,
-    pub(crate) role: Option<String>,
-    pub(crate) call_id: Option<String>,
-    pub(crate) namespace: Option<String>,
-    pub(crate) name: Option<String>,
-    #[serde(borrow)]
-    arguments: Option<&'a RawValue>,
-    #[serde(borrow)]
-    content: Option<&'a RawValue>,
-}
-
-/// What a raw item is to a step.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// Prompt text or a tool list: ours or Codex's, and never kept.
-    Input,
-    Message,
-    Reasoning,
-    /// A call that an output must follow.
-    Call,
-    Output,
-    /// Something else that the model made, such as a hosted web search.
-    Other,
-}
-
-impl Head<'_> {
-    pub(crate) fn role(&self) -> Role {
-        match (&*self.kind, self.role.as_deref()) {
-            ("message", Some("assistant")) => Role::Message,
-            ("message" | "configuration_update" | "compaction" | "context_compaction", _) | (_, Some(_)) => Role::Input,
-            ("reasoning", _) => Role::Reasoning,
-            ("function_call" | "custom_tool_call" | "tool_search_call", _) => Role::Call,
-            (kind, _) if kind.ends_with("_output") => Role::Output,
-            _ => Role::Other,
-        }
-    }
-
-    /// A `function_call`'s arguments, which are JSON text inside a JSON string.
-    pub(crate) fn arguments(&self) -> Option<String> {
-        serde_json::from_str(self.arguments?.get()).ok()
-    }
-
-    /// The words in a call to Codex's own tool for telling the user something at once. It cannot be turned off, and
-    /// Codex tells the model that they were delivered, so they count as text.
-    pub(crate) fn note_to_user(&self) -> Option<String> {
-        let name = self.name.as_deref().filter(|_| self.is_native());
-        matches!(name?, "send_message_to_user_async" | "send_user_message_async").then_some(())?;
-        let arguments: Value = serde_json::from_str(&self.arguments()?).ok()?;
-        arguments["message"].as_str().filter(|words| !words.is_empty()).map(str::to_owned)
-    }
-
-    /// Whether it is in the namespace of Codex's own tools.
-    pub(crate) fn is_native(&self) -> bool {
-        matches!(self.namespace.as_deref(), None | Some("functions"))
-    }
-
-    /// A message's text.
-    pub(crate) fn text(&self) -> Option<String> {
-        #[derive(Deserialize)]
-        struct Piece<'a> {
-            #[serde(borrow, default)]
-            text: Cow<'a, str>,
-        }
-        let pieces: Vec<Piece<'_>> = serde_json::from_str(self.content?.get()).ok()?;
-        Some(pieces.into_iter().map(|piece| piece.text).collect())
-    }
-}
-
-/// State that agrees with its message.
+/// State that agrees with its message. Its fields are those of a [`Record`].
 pub(super) struct Checked<'a> {
-    pub(super) items: Vec<(Head<'a>, &'a RawValue)>,
+    pub(super) items: Vec<Item<'a>>,
     /// One for each of the message's calls.
-    pub(super) handoffs: Cow<'a, [Handoff]>,
-    /// Calls from earlier steps whose script ended in this one, so that the script's output speaks for them.
-    pub(super) settled: Cow<'a, [String]>,
-    actions: &'a RawValue,
+    pub(super) handoffs: Vec<Handoff>,
+    pub(super) continues: usize,
+    pub(super) settled: Vec<String>,
+    pub(super) script_results: BTreeMap<String, String>,
 }
 
-impl Checked<'_> {
-    pub(super) fn actions(&self) -> Vec<CodexAction> {
-        serde_json::from_str(self.actions.get()).unwrap_or_default()
+/// Tells whether the log still holds the result that a script was given, without keeping that result.
+pub(crate) fn result_digest(output: &Output) -> String {
+    let mut structured = output.structured.clone().unwrap_or_default();
+    structured.sort_all_objects();
+    hex(&Sha256::digest(to_line(&(&output.content, structured, output.failed)))[..12])
+}
+
+impl Record {
+    pub(crate) fn to_state(&self, handoffs: Vec<Handoff>, repairs: &Repairs) -> ReplayState {
+        raw(&Stored {
+            kind: KIND.into(),
+            version: VERSION,
+            items: self.items.iter().map(|item| &**item).collect(),
+            handoffs,
+            settled: self.settled.clone(),
+            actions: &raw(&self.actions),
+            continues: self.continues,
+            script_results: self.script_results.clone(),
+            defused: repairs.defused,
+            set_aside: repairs.set_aside.clone(),
+        })
+        .into()
     }
 }
 
 impl ReplayState {
-    pub(crate) fn new(
-        items: &[Box<RawValue>],
-        handoffs: &[Handoff],
-        settled: &[String],
-        actions: &[CodexAction],
-    ) -> Self {
-        let (items, actions) = (items.iter().map(|item| &**item).collect(), &raw(&actions));
-        raw(&Stored {
-            kind: KIND.into(),
-            version: VERSION,
-            items,
-            handoffs: handoffs.into(),
-            settled: settled.into(),
-            actions,
-        })
-        .into()
-    }
-
     /// The step's Codex actions. There are none if this is not our state, or is damaged.
     pub fn actions(&self) -> Vec<CodexAction> {
         self.read().and_then(|stored| serde_json::from_str(stored.actions.get()).ok()).unwrap_or_default()
     }
 
-    fn read(&self) -> Option<Stored<'_>> {
-        serde_json::from_str(self.0.get())
-            .ok()
-            .filter(|stored: &Stored<'_>| stored.kind == KIND && stored.version == VERSION)
+    pub(super) fn is_defused(&self) -> bool {
+        self.read().is_some_and(|stored| stored.defused)
     }
 
-    /// The state, if it is ours and says what `message` says.
-    pub(super) fn check<'a>(&'a self, message: &Message, mapping: &Mapping) -> Option<Checked<'a>> {
-        let Stored { items, handoffs, settled, actions, .. } = self.read()?;
-        let read = |item: &'a RawValue| Some((serde_json::from_str::<Head<'a>>(item.get()).ok()?, item));
-        let checked =
-            Checked { items: items.into_iter().map(read).collect::<Option<_>>()?, handoffs, settled, actions };
+    /// The text that the model marked as final, if there is some and the state says what `message` says.
+    pub(super) fn final_answer(&self, message: &Message) -> Option<String> {
+        let items = self.read()?.parsed_items()?;
+        let finals: Vec<_> = items
+            .iter()
+            .filter(|item| matches!(item.body, Body::Message { phase: Some(TextPhase::FinalAnswer), .. }))
+            .filter_map(Item::text_for_user)
+            .collect();
+        if finals.is_empty() || !says_the_same(&items, message) {
+            return None;
+        }
+        Some(finals.join("\n\n"))
+    }
 
-        let mut handed_off = vec![false; checked.items.len()];
-        let mut calls = message.calls();
-        for handoff in checked.handoffs.iter() {
-            let call = calls.next()?;
+    /// `None` if it is of another kind or version, or is damaged.
+    pub(super) fn read(&self) -> Option<Stored<'_>> {
+        let stored: Stored<'_> = serde_json::from_str(self.0.get()).ok()?;
+        if stored.kind == KIND && stored.version == VERSION { Some(stored) } else { None }
+    }
+}
+
+impl<'a> Stored<'a> {
+    fn parsed_items(&self) -> Option<Vec<Item<'a>>> {
+        self.items.iter().map(|item| Item::parse(item)).collect()
+    }
+
+    /// The state, if it says what `message` says.
+    pub(super) fn check(self, message: &Message, mapping: &Mapping) -> Option<Checked<'a>> {
+        let items = self.parsed_items()?;
+        // State cannot put words in the user's mouth.
+        let has_input = items.iter().any(|item| matches!(item.body, Body::Input(_)));
+        if has_input || !says_the_same(&items, message) || message.calls().count() != self.handoffs.len() {
+            return None;
+        }
+
+        let mut handed_off = HashSet::new();
+        for (handoff, call) in self.handoffs.iter().zip(message.calls()) {
             let agrees = match handoff {
                 Handoff::Script(id) => *id == call.id,
                 Handoff::Item(position) => {
-                    let (head, _) = checked.items.get(*position)?;
-                    !std::mem::replace(&mut handed_off[*position], true)
-                        && head.kind == "function_call"
-                        && head.call_id.as_ref() == Some(&call.id)
-                        && head.namespace.as_deref() == Some(mapping.namespace())
-                        && head.name.as_deref() == Some(&mapping.mapped_name(call.tool.host_name()))
-                        && same_arguments(&head.arguments()?, &call.arguments)
+                    handed_off.insert(*position) && is_call(items.get(*position)?, call, mapping)
                 }
             };
-            agrees.then_some(())?;
-        }
-
-        let (mut texts, mut reported) = (Vec::new(), None);
-        for ((head, _), handed_off) in checked.items.iter().zip(handed_off) {
-            match head.role() {
-                // State cannot put words in the user's mouth.
-                Role::Input => return None,
-                Role::Message => texts.extend(Some(head.text()?).filter(|text| !text.is_empty())),
-                // Every call has one owner: the host, or else an action reports it.
-                Role::Call if !handed_off => {
-                    texts.extend(head.note_to_user());
-                    let ids = || {
-                        checked.actions().into_iter().map(|action| action.id).collect::<std::collections::HashSet<_>>()
-                    };
-                    head.call_id
-                        .as_ref()
-                        .is_none_or(|id| reported.get_or_insert_with(ids).contains(id))
-                        .then_some(())?;
-                }
-                _ => {}
+            if !agrees {
+                return None;
             }
         }
-        (calls.next().is_none() && message.says(&texts)).then_some(checked)
+
+        // Every call has one owner: the host, or else an action reports it.
+        let mut reported = None;
+        for (position, item) in items.iter().enumerate() {
+            if let Body::Call(call) = &item.body
+                && !handed_off.contains(&position)
+                && !reported.get_or_insert_with(|| self.action_ids()).contains(&call.call_id)
+            {
+                return None;
+            }
+        }
+        let Self { handoffs, continues, settled, script_results, .. } = self;
+        Some(Checked { items, handoffs, continues, settled, script_results })
     }
+
+    fn action_ids(&self) -> HashSet<String> {
+        #[derive(Deserialize)]
+        struct Action {
+            id: String,
+        }
+        let actions: Vec<Action> = serde_json::from_str(self.actions.get()).unwrap_or_default();
+        actions.into_iter().map(|action| action.id).collect()
+    }
+}
+
+fn says_the_same(items: &[Item<'_>], message: &Message) -> bool {
+    message.says(&items.iter().filter_map(Item::text_for_user).collect::<Vec<_>>())
+}
+
+fn is_call(item: &Item<'_>, logged: &ToolCall, mapping: &Mapping) -> bool {
+    let Body::Call(call) = &item.body else { return false };
+    let CallForm::Function(arguments) = &call.form else { return false };
+    call.call_id == logged.id
+        && call.namespace.as_deref() == Some(mapping.namespace())
+        && call.name == mapping.mapped_name(logged.tool.host_name())
+        && same_arguments(arguments, &logged.arguments)
 }
 
 impl From<Box<RawValue>> for ReplayState {

@@ -114,6 +114,8 @@ pub struct Delta<'a> {
     /// The new text.
     #[serde(borrow)]
     pub delta: Cow<'a, str>,
+    /// For a reasoning summary, the number of the part that the text belongs to.
+    pub summary_index: Option<u32>,
 }
 
 /// The parameters of an `item/tool/call`. It shows where the call came from; what it asks for stays behind the gate.
@@ -150,18 +152,6 @@ impl ToolCallRequest<'_> {
 
     pub(crate) fn takes_structured_results(&self) -> bool {
         self.supported_result_format.as_ref().is_some_and(|format| format.0 == "structuredContent")
-    }
-
-    pub(crate) fn into_owned(self) -> ToolCallRequest<'static> {
-        ToolCallRequest {
-            thread_id: self.thread_id.into_owned().into(),
-            turn_id: self.turn_id.into_owned().into(),
-            supported_result_format: self.supported_result_format.map(|format| Borrowed(format.0.into_owned().into())),
-            call_id: self.call_id,
-            namespace: self.namespace,
-            tool: self.tool,
-            arguments: self.arguments,
-        }
     }
 }
 
@@ -211,6 +201,26 @@ impl<'a> Incoming<'a> {
         let mut json = serde_json::Deserializer::from_str(line);
         let decoded = json.deserialize_map(Envelope(line)).and_then(|message| json.end().map(|()| message));
         decoded.map_err(|error| DecodeError::new(line, &error))
+    }
+
+    /// The thread that it is about. A response is about the thread that its id starts with, if it has such an id.
+    pub(crate) fn thread_id(&self) -> Option<&str> {
+        match self {
+            Self::Response { id: RequestId::Text(id), .. } => id.rsplit_once('/').map(|(thread_id, _)| thread_id),
+            Self::Response { .. } => None,
+            Self::ToolCall(_, call) => Some(call.thread_id()),
+            Self::Delta(_, delta) => Some(&delta.thread_id),
+            Self::Request(_, notice) | Self::Notification(notice) => notice.thread_id.as_deref(),
+        }
+    }
+
+    pub(crate) fn turn_id(&self) -> Option<&str> {
+        match self {
+            Self::Response { .. } => None,
+            Self::ToolCall(_, call) => Some(call.turn_id()),
+            Self::Delta(_, delta) => Some(&delta.turn_id),
+            Self::Request(_, notice) | Self::Notification(notice) => notice.turn_id.as_deref(),
+        }
     }
 }
 

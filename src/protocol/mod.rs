@@ -1,14 +1,23 @@
-//! The lines that Codex App Server writes, decoded as far as this crate needs them.
+//! Every shape that Codex App Server sends or takes, as far as this crate needs it.
 //!
-//! Only an author with a transport of their own uses this module: decode each line with [`Incoming::decode`], and give
-//! each [`ToolCallRequest`] to the [gate](crate::gate). Unknown methods and fields pass through.
+//! An author with a transport of their own gives each line to a [`Machine`](crate::turn::Machine), which uses this
+//! module. To use the [gate](crate::gate) alone, decode each line with [`Incoming::decode`]. Unknown methods and fields
+//! pass through.
 
 mod incoming;
-mod outgoing;
+pub(crate) mod input;
+pub(crate) mod item;
+#[cfg(feature = "runtime")]
+pub(crate) mod methods;
+pub(crate) mod notification;
+pub(crate) mod outgoing;
+pub(crate) mod quirks;
+pub(crate) mod server_request;
 mod strict;
+pub(crate) mod usage;
 
 pub use incoming::{DecodeError, Delta, DeltaKind, Incoming, Notice, RequestId, RpcError, ToolCallRequest};
-pub(crate) use outgoing::{error_line, raw, result_line, sized_result_line, to_line};
+pub(crate) use outgoing::{error_line, raw, result_line, to_line};
 pub(crate) use strict::Strict;
 
 /// serde_json reads an object with such a key as the JSON text in its value, so that two parses see two things.

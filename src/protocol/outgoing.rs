@@ -1,9 +1,11 @@
 //! Encodes the lines that we write.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use serde_json::{json, value::RawValue};
 
-use super::{PRIVATE_KEYS, RequestId};
+use super::{PRIVATE_KEYS, RequestId, input::InputItem};
 
 const ALWAYS_JSON: &str = "the crate's wire types have string keys and infallible `Serialize` impls";
 
@@ -17,6 +19,16 @@ pub(crate) fn raw(value: &impl Serialize) -> Box<RawValue> {
     // serde_json refuses raw JSON with one of its private keys in it, and a model can write any key.
     let renamed = |_| RawValue::from_string(to_line(value).replace(PRIVATE_KEYS, &PRIVATE_KEYS.replace('$', "_")));
     serde_json::value::to_raw_value(value).or_else(renamed).expect(ALWAYS_JSON)
+}
+
+pub(crate) fn request_line(id: &RequestId, method: &str, params: impl Serialize) -> String {
+    #[derive(Serialize)]
+    struct Request<'a, T> {
+        id: &'a RequestId,
+        method: &'a str,
+        params: T,
+    }
+    to_line(&Request { id, method, params })
 }
 
 pub(crate) fn result_line(id: &RequestId, result: impl Serialize) -> String {
@@ -38,4 +50,72 @@ pub(crate) fn sized_result_line(id: &RequestId, result: impl Serialize, bytes: u
 pub(crate) fn error_line(id: &RequestId, message: &str) -> String {
     const METHOD_NOT_FOUND: i64 = -32601;
     to_line(&json!({ "id": id, "error": { "code": METHOD_NOT_FOUND, "message": message } }))
+}
+
+/// The reply to an `item/tool/call`.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct CallReply<'a> {
+    pub(crate) content_items: Vec<ReplyItem<'a>>,
+    pub(crate) success: bool,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub(crate) enum ReplyItem<'a> {
+    InputText { text: Cow<'a, str> },
+    InputImage { image_url: &'a str },
+}
+
+/// A request about one thread.
+#[derive(Serialize)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+pub(crate) enum ThreadRequest<'a> {
+    /// Appends to the history. During a turn, Codex places the items after the pending calls' outputs.
+    Inject {
+        items: &'a [InputItem<'a>],
+    },
+    /// Has the model answer the history. The turn has no input of its own: Codex would expand a `$name` in that.
+    StartTurn {
+        input: [(); 0],
+        /// Codex keeps the effort and the tier of a thread's last turn, so only a change is sent.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        effort: Option<&'a str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        service_tier: Option<Option<&'a str>>,
+        /// A fork starts with the local environment, whatever its settings say.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        environments: Option<[(); 0]>,
+    },
+    Interrupt {
+        turn_id: &'a str,
+    },
+    /// While a thread is held, a script that waits for a call cannot yield to the model.
+    Hold {},
+    Unhold {},
+    Unsubscribe {},
+}
+
+impl ThreadRequest<'_> {
+    pub(crate) fn method(&self) -> &'static str {
+        match self {
+            Self::Inject { .. } => "thread/inject_items",
+            Self::StartTurn { .. } => "turn/start",
+            Self::Interrupt { .. } => "turn/interrupt",
+            Self::Hold {} => "thread/increment_elicitation",
+            Self::Unhold {} => "thread/decrement_elicitation",
+            Self::Unsubscribe {} => "thread/unsubscribe",
+        }
+    }
+
+    pub(crate) fn to_line(&self, id: &RequestId, thread_id: &str) -> String {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Params<'a> {
+            thread_id: &'a str,
+            #[serde(flatten)]
+            request: &'a ThreadRequest<'a>,
+        }
+        request_line(id, self.method(), Params { thread_id, request: self })
+    }
 }

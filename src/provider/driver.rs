@@ -1,168 +1,277 @@
-//! The one path of a step: log and tools, then plan, lease, Codex and handoff.
+//! The one path of a step: log and tools, then plan, lease, Codex and handoff. It holds the only awaits of a step.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
+
+use serde_json::json;
 
 use super::{
-    Error, Event, Lease, Outcome, Provider, Rebuild, Request, images, lease::Parked, plans::Plan, pool::Previous,
-    recorder::Recorder, step::Events, turn::Turn,
+    Error, Event, Lease, Model, Outcome, Provider, Rebuild, Request, images,
+    plans::Plan,
+    pool::{Leased, Seat},
+    step::Events,
 };
 use crate::{
-    catalog::{Abilities, Catalog, Inventory},
-    client::{Thread, ThreadSpec},
-    history::{
-        Entry,
-        rebuild::{self, Item, Replay},
-    },
+    catalog::{Abilities, Inventory},
+    client::{Connection, Purpose, Thread, ThreadSpec},
+    content::Images,
+    history::{Entry, Log},
+    trajectory::CodexAction,
+    turn::{Carry, Effect, Finished, Input, Repair, Settings},
 };
 
-pub(super) async fn run(provider: &Provider, mut request: Request, events: Events) -> Result<Outcome, Error> {
+pub(super) async fn run(provider: &Provider, request: Request, events: Events) -> Result<Outcome, Error> {
     let shared = &*provider.0;
-    let session = request.session.as_deref().filter(|_| request.purpose.is_none());
-    let (mut seat, previous) = match session.map(|session| shared.pool.take(session)).transpose()? {
-        Some((seat, previous)) => (Some(seat), previous),
-        None => (None, Previous::Nothing),
-    };
+    let mut seat = shared.pool.seat(&request)?;
+    // The semaphore is never closed.
+    let _turn_to_run = shared.running_steps.acquire().await;
 
-    let plan = plan(provider, &mut request, &previous).await?;
-    let catalog = &plan.catalog;
-    let continued = match previous {
-        Previous::Parked(mut parked) => {
-            parked.turn.catch_up();
-            match parked.tail(&request, &plan) {
-                Ok(tail) => resume(provider, *parked, tail, &request, catalog).await?,
-                Err(reason) => Err(reason),
+    let connection = provider.connection().await?;
+    if shared.config.token_command.is_empty() && connection.is_signed_out().await {
+        connection.sign_in.expect_change();
+        return Err(Error::Auth("it has no sign-in".into()));
+    }
+    loop {
+        let mut driver = Driver::new(provider, Arc::clone(&connection), request.clone(), &seat, events.clone()).await?;
+        match driver.run(&mut seat).await {
+            Err(error @ Error::Refused { .. }) if driver.needs_refused_catalog() => {
+                tracing::warn!(%error, "Codex refused our entry for the model, so its own is used");
+                provider.refresh_models(Arc::clone(&connection)).await?;
+            }
+            result => return result.map_err(|error| driver.explain(error)),
+        }
+    }
+}
+
+struct Driver<'a> {
+    provider: &'a Provider,
+    connection: Arc<Connection>,
+    request: Request,
+    model: Option<&'a Model>,
+    plan: Arc<Plan>,
+    /// The thread whose prompt cache this step with a purpose shares.
+    cache_key: Option<String>,
+    images: Images,
+    events: Events,
+}
+
+/// What a step with a purpose takes from its session, so that its request starts as the session's do.
+pub(super) struct SharedPrefix {
+    pub(super) thread_id: String,
+    pub(super) plan: Arc<Plan>,
+    pub(super) log: Log,
+    pub(super) settings: Settings,
+}
+
+impl<'a> Driver<'a> {
+    async fn new(
+        provider: &'a Provider,
+        connection: Arc<Connection>,
+        mut request: Request,
+        seat: &Seat<'_>,
+        events: Events,
+    ) -> Result<Self, Error> {
+        let model = provider.model_for_step(&connection, request.model.as_deref()).await?;
+        if let Some(model) = model {
+            // The plan holds for this model only, whatever becomes Codex's default meanwhile.
+            request.model.get_or_insert_with(|| model.id.clone());
+        }
+
+        let can_fork = request.purpose.is_some() && connection.version.takes_thread_catalog();
+        let shared = if can_fork { provider.0.pool.shared_prefix(&request) } else { None };
+        let mut cache_key = None;
+        let plan = match shared {
+            Some(shared) => {
+                request.log = shared.log;
+                request.effort = shared.settings.effort;
+                cache_key = Some(shared.thread_id);
+                shared.plan
+            }
+            None if request.purpose.is_some() => plan_without_tools(provider, &mut request)?,
+            None => {
+                let abilities = model.map(|model| model.abilities).unwrap_or_default();
+                provider.0.plans.get(&request, abilities, seat.leased.as_ref().map(|leased| &leased.plan))?
+            }
+        };
+        Ok(Self { provider, connection, request, model, plan, cache_key, images: Images::new(), events })
+    }
+
+    async fn run(&mut self, seat: &mut Seat<'_>) -> Result<Outcome, Error> {
+        seat.find_thread(&self.request.log, |thread| self.is_own_thread(thread));
+        let continued = match &mut seat.leased {
+            Some(leased) => self.continue_on(leased).await?,
+            None => Err(Rebuild::NoThread),
+        };
+        let has_model_output = || self.request.log.iter().any(|entry| matches!(entry, Entry::Assistant(_)));
+        let mut lease = match continued {
+            Ok(()) => Lease::Continued,
+            Err(Rebuild::NoThread) if self.request.purpose.is_some() || !has_model_output() => Lease::New,
+            Err(reason) => Lease::Rebuilt(reason),
+        };
+        self.announce(lease);
+        if continued.is_err() {
+            self.rebuild(seat, None).await?;
+        }
+
+        loop {
+            let thread = &seat.leased.as_ref().expect("the step has continued or rebuilt a thread").thread;
+            let ending = loop {
+                match thread.next_effect().await {
+                    Effect::Event(event) => self.emit(event),
+                    ending => break ending,
+                }
+            };
+            let health = thread.drive(|machine| machine.socket_health());
+            let has_succeeded = matches!(ending, Effect::Finished(_));
+            let leaves_sockets = thread.is_openai && self.provider.0.sockets.note(health, has_succeeded);
+
+            match ending {
+                Effect::Finished(finished) => return Ok(self.outcome(finished, lease, thread)),
+                Effect::Failed(error) => {
+                    if leaves_sockets {
+                        seat.leased = None;
+                    }
+                    return Err(error);
+                }
+                Effect::Move(carry) => {
+                    tracing::warn!(?carry, "the history was refused, so it is sent again in a mended form");
+                    if carry.repair() == Some(&Repair::NoSummaries) {
+                        thread.note_no_summaries(self.request.model.as_deref());
+                    }
+                    lease = Lease::Rebuilt(Rebuild::Refused);
+                    self.announce(lease);
+                    self.rebuild(seat, Some(carry)).await?;
+                }
+                Effect::Event(_) => {}
             }
         }
-        Previous::Failed => Err(Rebuild::Retry),
-        Previous::Nothing => Err(Rebuild::NoThread),
-    };
-    let is_new = || request.purpose.is_some() || !request.log.iter().any(|entry| matches!(entry, Entry::Assistant(_)));
-    let lease = match continued {
-        Ok(_) => Lease::Continued,
-        Err(Rebuild::NoThread) if is_new() => Lease::New,
-        Err(reason) => Lease::Rebuilt(reason),
-    };
-    tracing::debug!(session = request.session, %lease, "step");
-    let _ = events.send(Event::Started(lease));
-    let mut turn = match continued {
-        Ok(turn) => turn,
-        Err(_) => start(provider, &request, catalog, Replay::Use).await?,
-    };
+    }
 
-    let (mut recorder, batch_timeout) = (Recorder::new(events), shared.config.batch_timeout);
-    let calls = match turn.run(catalog, &mut recorder, batch_timeout).await {
-        // Encrypted reasoning is only good for the service and the account that made it.
-        Err(Error::Model(cause))
-            if lease != Lease::New && recorder.is_blank() && cause.to_lowercase().contains("encrypted") =>
-        {
-            tracing::warn!("the model's service refused the session's replay state, so the log alone is sent");
-            turn = start(provider, &request, catalog, Replay::SetAside).await?;
-            turn.run(catalog, &mut recorder, batch_timeout).await?
+    fn needs_refused_catalog(&self) -> bool {
+        self.connection.refuses_model_catalog() && self.model.is_some_and(|model| model.abilities.can_change_mode)
+    }
+
+    fn input<'i>(&'i self, settings: &'i Settings) -> Input<'i> {
+        let Request { log, model, .. } = &self.request;
+        Input { log, catalog: &self.plan.catalog, model: model.as_deref(), settings, images: Some(&self.images) }
+    }
+
+    fn settings(&self) -> Settings {
+        Settings { effort: self.request.effort.clone(), service_tier: self.request.service_tier.clone() }
+    }
+
+    /// Whether a request without a session id can continue this thread.
+    fn is_own_thread(&self, thread: &Thread) -> bool {
+        let settings = self.settings().or(&thread.defaults);
+        thread.drive(|machine| machine.can_take(&self.input(&settings))).is_ok()
+    }
+
+    /// Begins the step on the session's thread, if that can take it.
+    async fn continue_on(&mut self, leased: &mut Leased) -> Result<Result<(), Rebuild>, Error> {
+        let thread = &leased.thread;
+        if thread.connection.sign_in.is_superseded() {
+            return Ok(Err(Rebuild::AccountChanged));
         }
-        calls => calls?,
-    };
-    let (message, calls, usage) = recorder.finish(calls);
-    let outcome =
-        Outcome { message, calls, usage, lease, catalog: catalog.clone(), turn_completed: turn.thread.completed() };
-    if let Some(seat) = &mut seat {
-        seat.parked =
-            Some(Parked { turn, plan, model: request.model, log: request.log, answer: outcome.message.clone() });
-    }
-    Ok(outcome)
-}
+        thread.stopped().await;
+        let held = thread.drive(|machine| machine.log().map_or(0, |log| log.body().len()));
+        let new_entries = self.request.log.body().get(held..).unwrap_or_default();
+        images::load(new_entries, self.request.images.as_ref(), &mut self.images).await?;
 
-async fn plan(provider: &Provider, request: &mut Request, previous: &Previous) -> Result<Arc<Plan>, Error> {
-    if request.purpose.is_some() {
-        // Its history still names tools by the host's mapping.
-        request.tools = Inventory::default().with_mapping(request.tools.mapping().clone());
+        // The machine decides only now, since a script may have given up while the images loaded.
+        let settings = self.settings().or(&thread.defaults);
+        let begun = thread.drive(|machine| machine.begin(&self.input(&settings), None, Instant::now()));
+        match begun {
+            Ok(()) => leased.plan = Arc::clone(&self.plan),
+            Err(_) => tracing::debug!(drift = ?thread.drive(|machine| machine.drift()), "the thread is left"),
+        }
+        Ok(begun)
     }
-    let mut abilities = Abilities::default();
-    if request.tools.needs_abilities()
-        && let Some(model) = provider.model(request.model.as_deref()).await?
-    {
-        // The plan holds for this model only, whatever becomes Codex's default meanwhile.
-        request.model.get_or_insert_with(|| model.id.clone());
-        abilities = model.abilities;
-    }
-    let previous = if let Previous::Parked(parked) = previous { Some(&parked.plan) } else { None };
-    provider.0.plans.get(request, abilities, previous)
-}
 
-/// Gives a live thread the entries that follow its last message. Several of them cost one model request.
-async fn resume(
-    provider: &Provider,
-    Parked { mut turn, answer, .. }: Parked,
-    tail: &[Arc<Entry>],
-    request: &Request,
-    catalog: &Catalog,
-) -> Result<Result<Turn, Rebuild>, Error> {
-    let images = images::load(tail, request.images.as_ref()).await?;
-    turn.thread.begin_step();
-    if !turn.is_pending() {
-        // Codex keeps a thread's last effort, so going back to the default means naming it.
-        let effort = match request.effort.clone() {
-            None if turn.has_effort => match default_effort(provider, &turn).await? {
-                None => return Ok(Err(Rebuild::ModelChanged)),
-                default => default,
-            },
-            effort => effort,
+    /// Begins the step on a new thread, which gets the whole log.
+    async fn rebuild(&mut self, seat: &mut Seat<'_>, carry: Option<Carry>) -> Result<(), Error> {
+        seat.leased = None;
+        let loaded = images::load(self.request.log.body(), self.request.images.as_ref(), &mut self.images).await;
+        match loaded {
+            // The host's compaction must get through, since it is the way out of this very error.
+            Err(Error::ContextOverflow(_)) if self.request.purpose.is_some() => {
+                self.images.clear();
+                images::load(self.request.log.body(), None, &mut self.images).await?;
+            }
+            loaded => loaded?,
+        }
+
+        let defused = self.request.log.is_defused() || carry.as_ref().is_some_and(Carry::is_defused);
+        let thread = match self.start_thread(defused).await {
+            Err(error @ Error::Refused { .. }) if self.cache_key.is_some() => {
+                tracing::warn!(%error, "Codex refused to share the session's prompt cache, so a plain thread is used");
+                self.cache_key = None;
+                self.plan = plan_without_tools(self.provider, &mut self.request)?;
+                self.start_thread(defused).await?
+            }
+            thread => thread?,
         };
-        match turn.thread.inject(&rebuild::items(tail, catalog, Some(&images), Replay::Use)).await {
-            Err(Error::Refused { .. }) => return Ok(Err(Rebuild::LogChanged)),
-            injected => injected?,
+
+        let settings = self.settings().or(&thread.defaults);
+        let begun = thread.drive(|machine| machine.begin(&self.input(&settings), carry, Instant::now()));
+        begun.map_err(|_| thread.connection.failure())?;
+        if self.request.purpose.is_none() && self.provider.0.config.native_tools.is_none() {
+            for file in &thread.instruction_files {
+                let message = format!("Codex adds {} to the prompt, and has no setting against that", file.display());
+                let payload = json!({ "message": message, "path": file.to_string_lossy() });
+                self.emit(Event::Action(CodexAction::diagnostic("instructions", "thread/start", payload)));
+            }
         }
-        turn.has_effort = request.effort.is_some();
-        turn.thread.start_turn(effort.as_deref()).await?;
-        return Ok(Ok(turn));
+        seat.leased = Some(Leased { thread, plan: Arc::clone(&self.plan) });
+        Ok(())
     }
 
-    // Codex echoes what is injected during a turn, and only a message from the host can be told from the model's
-    // output.
-    let (outputs, rest) = rebuild::pair(answer.calls(), tail);
-    if rest.iter().any(|entry| matches!(entry, Entry::Assistant(_) | Entry::Result(_))) {
-        return Ok(Err(Rebuild::LogChanged));
+    async fn start_thread(&self, defused: bool) -> Result<Thread, Error> {
+        let spec = ThreadSpec {
+            catalog: &self.plan.catalog,
+            model_id: self.request.model.as_deref(),
+            model: self.model,
+            instructions: &self.request.log.instructions(),
+            settings: &self.settings(),
+            purpose: match (&self.request.purpose, &self.cache_key) {
+                (None, _) => Purpose::Conversation,
+                (Some(_), None) => Purpose::Aside,
+                (Some(_), Some(thread_id)) => Purpose::AsideUnderKeyOf(thread_id),
+            },
+            defused,
+            avoids_sockets: self.provider.0.sockets.are_avoided(),
+        };
+        Thread::start(&self.connection, &self.provider.0.config, &spec).await
     }
-    // The rest of that response was written before these messages. Its calls must not run as if they answered them.
-    if turn.is_mid_response() && !rest.is_empty() {
-        return Ok(Err(Rebuild::OutOfStep));
+
+    fn announce(&self, lease: Lease) {
+        tracing::debug!(session = self.request.session, %lease, "step");
+        self.emit(Event::Started(lease));
     }
-    // Before the replies: the last of them sets off the model request.
-    turn.thread.inject(&rebuild::additions(&rest, catalog, Some(&images))).await?;
-    turn.answer(answer.calls().map(|call| call.id.as_str()).zip(outputs), images).await?;
-    Ok(Ok(turn))
+
+    fn emit(&self, event: Event) {
+        // The receiver is in the `Step` that is polling us.
+        let _ = self.events.send(event);
+    }
+
+    fn outcome(&self, finished: Finished, lease: Lease, thread: &Thread) -> Outcome {
+        let Finished { message, calls, stop, usage, spent } = finished;
+        let catalog = self.plan.catalog.clone();
+        Outcome { message, calls, stop, usage, spent, lease, catalog, abandoned: thread.abandoned() }
+    }
+
+    /// Adds what the connection knows to an error, and prepares for what the user is likely to do about it.
+    fn explain(&self, mut error: Error) -> Error {
+        if let Error::Quota(cause) = &mut error {
+            cause.resets_at = self.connection.last_limits().blocked_until();
+        }
+        if matches!(error, Error::Auth(_) | Error::Quota(_)) {
+            self.connection.sign_in.expect_change();
+        }
+        error
+    }
 }
 
-/// Starts a thread, and gives it the whole log.
-async fn start(provider: &Provider, request: &Request, catalog: &Catalog, replay: Replay) -> Result<Turn, Error> {
-    let (instructions, entries) = (request.log.instructions(), request.log.body());
-    let spec = ThreadSpec {
-        catalog,
-        model: request.model.as_deref(),
-        instructions: &instructions,
-        auxiliary: request.purpose.is_some(),
-    };
-    let images = match images::load(entries, request.images.as_ref()).await {
-        // The host's compaction must get through, since it is the way out of this very error.
-        Err(Error::ContextOverflow(_)) if spec.auxiliary => images::load(entries, None).await?,
-        images => images?,
-    };
-    let thread = Thread::start(provider.connection().await?, &provider.0.config, &spec).await?;
-
-    let items = rebuild::items(entries, catalog, Some(&images), replay);
-    match thread.inject(&items).await {
-        // Damage inside a replayed item shows only when Codex reads it.
-        Err(Error::Refused { .. }) if items.iter().any(|item| matches!(item, Item::Replayed(_))) => {
-            tracing::warn!("Codex refused the session's replay state, so the history is rebuilt from the log alone");
-            thread.inject(&rebuild::items(entries, catalog, Some(&images), Replay::SetAside)).await?;
-        }
-        injected => injected?,
-    }
-    thread.start_turn(request.effort.as_deref()).await?;
-    Ok(Turn::new(thread, request.effort.is_some()))
-}
-
-async fn default_effort(provider: &Provider, turn: &Turn) -> Result<Option<String>, Error> {
-    let started = &turn.thread.started;
-    let model = provider.model(Some(&started.model)).await?;
-    Ok(started.reasoning_effort.clone().or_else(|| model?.default_effort.clone()))
+fn plan_without_tools(provider: &Provider, request: &mut Request) -> Result<Arc<Plan>, Error> {
+    // The history still names tools by the host's mapping.
+    request.tools = Inventory::default().with_mapping(request.tools.mapping().clone());
+    provider.0.plans.get(request, Abilities::default(), None)
 }

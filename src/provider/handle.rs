@@ -6,10 +6,20 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::OnceCell;
+use tokio::sync::Semaphore;
 
-use super::{Config, Error, Model, Request, Status, Step, driver, launcher::Launcher, plans::Plans, pool::Pool};
-use crate::client::{self, Connection};
+use super::{
+    Account, Config, Error, Login, LoginFlow, Model, Request, Status, Step, driver,
+    launcher::Launcher,
+    models::{Freshness, Models},
+    plans::Plans,
+    pool::Pool,
+    sockets::Sockets,
+};
+use crate::client::{self, Connection, detached};
+
+/// The files that Codex has open with no thread.
+const CODEXS_OWN_FILES: usize = 64;
 
 /// Runs model steps for any number of sessions on one Codex process. Cheap to clone; use it inside a tokio runtime.
 ///
@@ -21,16 +31,29 @@ pub(super) struct Shared {
     pub(super) config: Config,
     pub(super) pool: Pool,
     pub(super) plans: Plans,
+    pub(super) sockets: Sockets,
+    pub(super) running_steps: Semaphore,
     launcher: Launcher,
-    models: OnceCell<Vec<Model>>,
+    models: Models,
     sweeper: Once,
 }
 
 impl Provider {
     /// A provider that starts Codex when it is first needed.
     pub fn new(config: Config) -> Self {
-        let (pool, plans, launcher) = (Pool::new(config.max_leases), Plans::default(), Launcher::default());
-        Self(Arc::new(Shared { config, pool, plans, launcher, models: OnceCell::new(), sweeper: Once::new() }))
+        // Codex inherits our limit. A resting thread holds one socket, and one that is starting holds up to four.
+        let files = open_file_limit().saturating_sub(CODEXS_OWN_FILES);
+        let max_steps = config.max_steps.unwrap_or(files / 8).clamp(1, Semaphore::MAX_PERMITS);
+        Self(Arc::new(Shared {
+            pool: Pool::new(config.max_leases.min(files / 2)),
+            config,
+            plans: Plans::default(),
+            sockets: Sockets::default(),
+            running_steps: Semaphore::new(max_steps),
+            launcher: Launcher::default(),
+            models: Models::default(),
+            sweeper: Once::new(),
+        }))
     }
 
     /// A provider whose Codex is running, so that the first step does not wait for it.
@@ -40,7 +63,8 @@ impl Provider {
     /// [`Error::CodexNotFound`] or [`Error::Start`].
     pub async fn start(config: Config) -> Result<Self, Error> {
         let provider = Self::new(config);
-        provider.connection().await?;
+        // If the models cannot be listed, the first step says why.
+        drop(provider.model_for_step(&provider.connection().await?, None).await);
         Ok(provider)
     }
 
@@ -56,31 +80,75 @@ impl Provider {
         self.0.pool.release(session);
     }
 
-    /// The models that Codex offers. It is asked once.
+    /// The models that Codex offers now.
     ///
     /// # Errors
     ///
     /// If Codex cannot be started, or does not answer.
     pub async fn models(&self) -> Result<&[Model], Error> {
-        if !self.0.models.initialized() {
-            self.detached(|provider| async move {
-                let list = || async { client::list_models(&*provider.connection().await?, &provider.0.config).await };
-                provider.0.models.get_or_try_init(list).await.map(drop)
-            })
-            .await?;
-        }
-        Ok(self.0.models.get().map_or(&[], Vec::as_slice))
+        self.refresh_models(self.connection().await?).await?;
+        Ok(self.0.models.latest())
     }
 
     /// The model whose window and abilities Codex assumes for `id`, or its default model for `None`. An unknown model
     /// gives `None`; it can still be used, with plain function calls.
     ///
+    /// The answer may be five minutes old, unless the sign-in or Codex's `config.toml` has changed.
+    ///
     /// # Errors
     ///
     /// As for [`Provider::models`].
     pub async fn model(&self, id: Option<&str>) -> Result<Option<&Model>, Error> {
-        let models = self.models().await?;
+        self.model_for_step(&self.connection().await?, id).await
+    }
+
+    pub(super) async fn model_for_step(
+        &self,
+        connection: &Arc<Connection>,
+        id: Option<&str>,
+    ) -> Result<Option<&Model>, Error> {
+        match self.0.models.freshness(connection) {
+            Freshness::Fresh => {}
+            Freshness::Old => drop(tokio::spawn(self.refresh_models(Arc::clone(connection)))),
+            Freshness::Invalid => self.refresh_models(Arc::clone(connection)).await?,
+        }
+        let models = self.0.models.latest();
         Ok(id.map_or_else(|| client::default_of(models), |id| client::find_model(models, id)))
+    }
+
+    pub(super) fn refresh_models(
+        &self,
+        connection: Arc<Connection>,
+    ) -> impl Future<Output = Result<(), Error>> + use<> {
+        let shared = Arc::clone(&self.0);
+        detached(async move { shared.models.refresh(&connection, &shared.config).await })
+    }
+
+    /// Who Codex is signed in as, with the plan's limits as they are now.
+    ///
+    /// # Errors
+    ///
+    /// If Codex cannot be started, or cannot say.
+    pub async fn account(&self) -> Result<Account, Error> {
+        self.connection().await?.account().await
+    }
+
+    /// Starts Codex's own sign-in with ChatGPT. Codex stores the credentials, as after `codex login`.
+    ///
+    /// # Errors
+    ///
+    /// If Codex cannot be started, or refuses this way to sign in.
+    pub async fn login(&self, flow: LoginFlow) -> Result<Login, Error> {
+        detached(Login::start(self.connection().await?, flow)).await
+    }
+
+    /// Signs Codex out, for every program that uses its home, as `codex logout` does.
+    ///
+    /// # Errors
+    ///
+    /// If Codex cannot be started, or cannot remove its credentials.
+    pub async fn logout(&self) -> Result<(), Error> {
+        client::log_out(&*self.connection().await?).await
     }
 
     /// Checks, without a model request, that Codex runs and accepts a namespaced declaration.
@@ -100,20 +168,17 @@ impl Provider {
 
     pub(super) async fn connection(&self) -> Result<Arc<Connection>, Error> {
         self.0.sweeper.call_once(|| self.spawn_sweeper());
-        self.detached(|Self(shared)| async move { shared.launcher.connection(&shared.config).await }).await
-    }
-
-    /// Runs work that other sessions may be waiting for in a task, so that it goes on if its own caller is not polled.
-    async fn detached<T, F>(&self, work: impl FnOnce(Self) -> F) -> Result<T, Error>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T, Error>> + Send + 'static,
-    {
-        tokio::spawn(work(self.clone())).await.unwrap_or(Err(Error::ShutDown))
+        if let Some(connection) = self.0.launcher.ready() {
+            return Ok(connection);
+        }
+        // Other sessions may be waiting for the same start, so it must go on if this caller is not polled.
+        let shared = Arc::clone(&self.0);
+        detached(async move { shared.launcher.connection(&shared.config).await }).await
     }
 
     fn spawn_sweeper(&self) {
-        let (shared, idle_timeout) = (Arc::downgrade(&self.0), self.0.config.idle_timeout);
+        let shared = Arc::downgrade(&self.0);
+        let idle_timeout = self.0.config.idle_timeout;
         let period = (idle_timeout / 4).clamp(Duration::from_millis(10), Duration::from_secs(30));
         tokio::spawn(async move {
             let mut was_idle = false;
@@ -128,6 +193,17 @@ impl Provider {
             }
         });
     }
+}
+
+#[cfg(unix)]
+fn open_file_limit() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX)
+}
+
+#[cfg(not(unix))]
+fn open_file_limit() -> usize {
+    usize::MAX
 }
 
 impl fmt::Debug for Provider {

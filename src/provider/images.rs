@@ -9,8 +9,13 @@ use crate::{
     limits,
 };
 
-pub(super) async fn load(entries: &[Arc<Entry>], loader: Option<&ImageLoader>) -> Result<Images, Error> {
-    let (mut images, mut bytes) = (Images::new(), 0);
+/// Adds to `images` those of the entries that it lacks.
+pub(super) async fn load(
+    entries: &[Arc<Entry>],
+    loader: Option<&ImageLoader>,
+    images: &mut Images,
+) -> Result<(), Error> {
+    let mut bytes = 0;
     for content in entries.iter().flat_map(|entry| entry.content()) {
         let Content::Image(image) = content else { continue };
         if let (Pixels::Stored(id), Some(load)) = (&image.0, loader)
@@ -22,14 +27,13 @@ pub(super) async fn load(entries: &[Arc<Entry>], loader: Option<&ImageLoader>) -
             });
             images.insert(Arc::clone(id), loaded);
         }
-        bytes += image.resolve(Some(&images)).map_or(0, |url| url.len() / 4 * 3);
+        bytes += image.resolve(Some(images)).map_or(0, |url| url.len() / 4 * 3);
         if bytes > limits::STEP_IMAGE_BYTES {
             // An overflow, since compacting is the one thing that a host can do about the images in its history.
-            return Err(Error::ContextOverflow(format!(
-                "its images have more than {} bytes",
-                limits::STEP_IMAGE_BYTES
-            )));
+            return Err(Error::ContextOverflow(
+                format!("its images have more than {} bytes", limits::STEP_IMAGE_BYTES).into(),
+            ));
         }
     }
-    Ok(images)
+    Ok(())
 }

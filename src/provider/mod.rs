@@ -34,22 +34,22 @@
 //! # Ok(()) }
 //! ```
 
-mod calls;
 mod driver;
 mod handle;
 mod images;
 mod launcher;
-mod lease;
+mod models;
 mod plans;
 mod pool;
-mod recorder;
 mod request;
+mod sockets;
 mod step;
-mod turn;
 
 pub use handle::Provider;
-pub use lease::{Lease, Rebuild};
 pub use request::Request;
-pub use step::{Event, Outcome, Step};
+pub use step::{Outcome, Step};
 
-pub use crate::client::{Config, Error, Model, NativeApproval, Status, Usage};
+pub use crate::{
+    client::{Account, AccountKind, Batching, Config, Login, LoginFlow, Model, Status},
+    turn::{Cause, Error, Event, Lease, LimitWindow, Limits, NativeApproval, Rebuild, Spent, Stop, TextPhase, Usage},
+};

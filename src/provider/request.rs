@@ -22,7 +22,8 @@ pub struct Request {
     /// All of the host's tools.
     #[builder(default, setter(transform = |tools: &Inventory| tools.clone()))]
     pub(super) tools: Inventory,
-    /// Lets the next step with the same id continue this one's thread. Without it, every step starts a thread.
+    /// Lets the next step with the same id continue this one's thread. Without it, a step looks for the thread
+    /// whose log this one extends.
     #[builder(default, setter(into, strip_option(fallback = session_opt)))]
     pub(super) session: Option<String>,
     /// The model's id. By default, Codex's default model.
@@ -31,11 +32,17 @@ pub struct Request {
     /// The reasoning effort. A change keeps the thread, and applies from the next turn: not while results are pending.
     #[builder(default, setter(into, strip_option(fallback = effort_opt)))]
     pub(super) effort: Option<String>,
+    /// One of the model's [service tiers](super::Model::service_tiers). A change applies as one of the effort does.
+    #[builder(default, setter(into, strip_option(fallback = service_tier_opt)))]
+    pub(super) service_tier: Option<String>,
     /// Which tools fit this step. By default, all of them.
     #[builder(default)]
     pub(super) selection: Selection,
-    /// Marks a step that is beside the conversation, such as a title or a summary. It gets a thread of its own and no
-    /// tools, and may run while the session has a step running.
+    /// Marks a step that is beside the conversation, such as a title or a summary. It gets a thread of its own, never
+    /// hands off a call, and may run while the session has a step running.
+    ///
+    /// If it has tools and its log starts as its session's does, it is sent with the session's tools and under the
+    /// session's key, so that the prompt cache serves it. Otherwise it is sent with no tools.
     #[builder(default, setter(into, strip_option(fallback = purpose_opt)))]
     pub(super) purpose: Option<String>,
     #[builder(default, setter(skip))]

@@ -11,33 +11,12 @@ use futures_util::{FutureExt, Stream, future::BoxFuture};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Error, Lease, NativeApproval, Usage};
+use super::{Error, Event, Lease, Spent, Stop, Usage};
 use crate::{
     catalog::Catalog,
     gate::{Call, HarnessOwned},
-    history::{Block, Message},
-    trajectory::CodexAction,
+    history::Message,
 };
-
-/// Something that happened during a step.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Event {
-    /// The first event: whether the session's thread is continued, and if not, why.
-    Started(Lease),
-    /// More of the model's words.
-    Text(String),
-    /// More of the model's reasoning.
-    Reasoning(String),
-    /// The text or reasoning that was streaming is complete. This is all of it.
-    Block(Block),
-    /// Codex did something by itself, or a call was refused.
-    Action(CodexAction),
-    /// The tokens of one model request. A step has several requests if Codex answers a call itself.
-    Usage(Usage),
-    /// Codex asks for permission. Dropping this declines.
-    Approval(NativeApproval),
-}
 
 /// How a step ended: in an answer, or in calls for the host to run.
 #[derive(Debug)]
@@ -48,13 +27,17 @@ pub struct Outcome {
     pub message: Message,
     /// The calls, in the model's order. With none, the turn is over.
     pub calls: Vec<HarnessOwned<Call>>,
+    /// Why the step ended. An answer may have been cut off.
+    pub stop: Stop,
     /// The tokens of the step's last model request, which is the size of the context. `None` if it made none.
     pub usage: Option<Usage>,
-    /// Whether the thread was continued, and if not, why.
+    /// All of the step's model requests together.
+    pub spent: Spent,
+    /// Whether the thread that ended the step was continued, and if not, why.
     pub lease: Lease,
     /// The plan that the step ran under.
     pub catalog: Catalog,
-    pub(super) turn_completed: CancellationToken,
+    pub(super) abandoned: CancellationToken,
 }
 
 impl Outcome {
@@ -63,7 +46,7 @@ impl Outcome {
     /// Only a script that does not wait for its call can cause that. Log a result for each call all the same: the next
     /// step shows it to the model.
     pub fn abandoned(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.turn_completed.clone().cancelled_owned()
+        self.abandoned.clone().cancelled_owned()
     }
 }
 

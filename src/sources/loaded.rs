@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     catalog::{Exposure, Source},
-    client::redact,
+    redact::redact,
     tools::{BoundTool, Toolbox},
 };
 

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     catalog::{Approval, Policy, Source, ToolSpec},
-    client::redact,
     content::{Content, Image, Output},
+    redact::redact,
     tools::BoundTool,
 };
 

@@ -148,9 +148,9 @@ fn an_error_gives_each_of_its_causes_once() {
 
 #[test]
 fn a_result_past_the_limit_is_replaced_by_words() {
-    let reply = reply(Route::Direct, "x".repeat(limits::RESULT_BYTES + 1).into());
+    let reply = reply(Route::Direct, "x".repeat(limits::MODEL_RESULT_BYTES + 1).into());
     assert_eq!(reply["success"], false);
-    assert!(reply["contentItems"][0]["text"].as_str().unwrap().contains("the limit is 33554432"));
+    assert!(reply["contentItems"][0]["text"].as_str().unwrap().contains("the limit is 10485660"));
 }
 
 #[test]

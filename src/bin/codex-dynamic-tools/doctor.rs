@@ -95,6 +95,9 @@ fn diagnose(error: Error) -> (&'static str, Finding) {
     let (topic, fix) = match &error {
         Error::CodexNotFound(_) => ("binary", "install Codex, or give its path with --codex".to_owned()),
         Error::Refused { message, .. } if message.contains("ynamic") => ("declaration", UPGRADE.to_owned()),
+        Error::ManagedFeatures(_) => {
+            ("requirements", "ask whoever manages Codex's requirements.toml, or accept them as above".to_owned())
+        }
         Error::Refused { .. } => {
             ("settings", "correct config.toml in Codex's home, or the --model-provider".to_owned())
         }

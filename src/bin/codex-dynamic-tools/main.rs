@@ -9,6 +9,11 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Args, Parser, Subcommand};
 use codex_dynamic_tools::provider::{Config, Model, Provider};
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    fmt,
+    prelude::*,
+};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -17,7 +22,7 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 #[command(version)]
 enum Command {
     /// Serve model steps to a host in any language, as JSON lines on stdio.
-    Serve(CodexOptions),
+    Serve(serve::Options),
     /// Use Codex as a model provider in DeepSeek Harness.
     #[command(subcommand)]
     Harness(HarnessCommand),
@@ -41,11 +46,18 @@ struct CodexOptions {
     /// An entry of `model_providers` in Codex's config.toml [default: Codex's own choice]
     #[arg(long, value_name = "ID")]
     model_provider: Option<String>,
+    /// Run even if an administrator's requirements force features of Codex's on, such as its shell
+    #[arg(long)]
+    accept_managed_features: bool,
 }
 
 impl CodexOptions {
     fn config(&self) -> Config {
-        Config::builder().codex_opt(self.codex.clone()).model_provider_opt(self.model_provider.clone()).build()
+        Config::builder()
+            .codex_opt(self.codex.clone())
+            .model_provider_opt(self.model_provider.clone())
+            .accept_managed_features(self.accept_managed_features)
+            .build()
     }
 
     /// Starts a Codex just to ask for one model, or for its default.
@@ -59,15 +71,24 @@ impl CodexOptions {
 
 async fn run(command: Command) -> Result {
     match command {
-        Command::Serve(codex) => serve::run(codex.config()).await,
+        Command::Serve(options) => serve::run(options.config()).await,
         Command::Harness(HarnessCommand::Setup(options)) => setup::run(options).await,
         Command::Explain(options) => explain::run(options).await,
         Command::Doctor(codex) => doctor::run(codex.config()).await,
     }
 }
 
+/// Writes the library's warnings to stderr. `CODEX_DYNAMIC_TOOLS_LOG` names another level, such as `debug` or `off`.
+fn report_diagnostics() {
+    let level = std::env::var("CODEX_DYNAMIC_TOOLS_LOG").ok().and_then(|level| level.parse().ok());
+    // Only ours: a dependency may log what a server or a model sent.
+    let ours = Targets::new().with_target("codex_dynamic_tools", level.unwrap_or(LevelFilter::WARN));
+    tracing_subscriber::registry().with(fmt::layer().with_writer(std::io::stderr).with_filter(ours)).init();
+}
+
 fn main() -> ExitCode {
     let command = Command::parse();
+    report_diagnostics();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command)));
     match result {

@@ -40,6 +40,9 @@ pub async fn run(options: Options) -> Result {
         args.push(format!("--codex={}", text(&codex)?));
     }
     args.extend(options.codex.model_provider.map(|id| format!("--model-provider={id}")));
+    if options.codex.accept_managed_features {
+        args.push("--accept-managed-features".to_owned());
+    }
     let config = json!({ "route": ROUTE, "command": text(&std::env::current_exe()?)?, "args": args });
 
     let files = [

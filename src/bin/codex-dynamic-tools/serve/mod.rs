@@ -1,13 +1,57 @@
 //! `serve`: the provider as JSON lines on stdio. `docs/protocol.md` is its reference.
 
+mod account;
 mod images;
 mod models;
 mod server;
 mod stdio;
 
-use codex_dynamic_tools::provider::{Config, Provider};
+use codex_dynamic_tools::provider::{Batching, Config, Provider};
 
-use crate::Result;
+use crate::{CodexOptions, Result};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    codex: CodexOptions,
+    /// The name and version by which the host is known to the model's service [default: this program's]
+    #[arg(long, num_args = 2, value_names = ["NAME", "VERSION"])]
+    client: Vec<String>,
+    /// How a model that can make only one direct call in a request is helped to make several
+    #[arg(long, value_enum, default_value = "prompted")]
+    batching: BatchingChoice,
+    /// Do not ask the model for summaries of its reasoning
+    #[arg(long)]
+    no_reasoning_summaries: bool,
+    /// A program and its arguments that print an access token of the host's own, to use in place of Codex's sign-in
+    #[arg(last = true, value_name = "TOKEN_COMMAND")]
+    token_command: Vec<String>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum BatchingChoice {
+    /// Tools are in scripts too, and the model is asked to batch independent reads there
+    Prompted,
+    /// Tools are in scripts too, and nothing is added to the prompt
+    Unprompted,
+    /// Tools are plain functions only
+    Off,
+}
+
+impl Options {
+    pub fn config(self) -> Config {
+        let mut config = self.codex.config();
+        config.client = <[String; 2]>::try_from(self.client).ok().map(Into::into);
+        config.batching = match self.batching {
+            BatchingChoice::Prompted => Batching::Prompted,
+            BatchingChoice::Unprompted => Batching::Unprompted,
+            BatchingChoice::Off => Batching::Off,
+        };
+        config.reasoning_summaries = !self.no_reasoning_summaries;
+        config.token_command = self.token_command;
+        config
+    }
+}
 
 pub async fn run(config: Config) -> Result {
     let (output, writer) = stdio::output();
@@ -15,7 +59,7 @@ pub async fn run(config: Config) -> Result {
     // Codex starts while the host is still booting. If it cannot, the first request says why.
     let warm_up = tokio::spawn({
         let provider = provider.clone();
-        async move { drop(provider.models().await) }
+        async move { drop(provider.model(None).await) }
     });
 
     let mut server = server::Server::new(provider.clone(), output, max_sessions);

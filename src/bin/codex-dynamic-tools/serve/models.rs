@@ -3,6 +3,9 @@
 use codex_dynamic_tools::provider::{Error, Model, Provider};
 use serde_json::{Value, json};
 
+/// Has Harness append a changed system prompt. It would otherwise rewrite the first message, at the cost of the thread.
+const SYSTEM_PROMPT_UPDATE: &str = "in-history";
+
 pub async fn list(provider: &Provider) -> Result<Value, Error> {
     Ok(provider.models().await?.iter().filter(|model| !model.hidden || model.is_default).map(entry).collect())
 }
@@ -11,8 +14,10 @@ pub async fn list(provider: &Provider) -> Result<Value, Error> {
 pub async fn resolve(provider: &Provider, id: &str) -> Result<Value, Error> {
     let mut resolved = provider.model(Some(id)).await?.map_or_else(|| json!({}), entry);
     if resolved["id"] != id {
-        (resolved["id"], resolved["name"]) = (id.into(), id.into());
+        resolved["id"] = id.into();
+        resolved["name"] = id.into();
     }
+    resolved["systemPromptUpdate"] = SYSTEM_PROMPT_UPDATE.into();
     Ok(resolved)
 }
 
@@ -28,6 +33,9 @@ fn entry(model: &Model) -> Value {
     }
     if let Some(window) = model.context_window {
         entry["context"] = json!({ "contextWindow": window });
+    }
+    if !model.service_tiers.is_empty() {
+        entry["serviceTiers"] = json!(model.service_tiers);
     }
     if !model.efforts.is_empty() {
         let efforts: Vec<_> = model.efforts.iter().map(|effort| json!({ "id": effort, "name": effort })).collect();

@@ -4,13 +4,14 @@ use std::{collections::HashMap, time::Instant};
 
 use codex_dynamic_tools::{
     harness::{Chunks, Failure, Generate, Session},
-    provider::{Error, Provider, Request, Step},
+    provider::{Error, Event, Provider, Request, Step},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 use tokio::task::JoinHandle;
 
 use super::{
+    account,
     images::Images,
     models,
     stdio::{Output, Unreadable},
@@ -27,6 +28,9 @@ struct Message<P> {
     /// Whether the host answers `image` requests.
     #[serde(default)]
     images: bool,
+    /// Whether the host takes `event` lines.
+    #[serde(default)]
+    events: bool,
 }
 
 #[derive(Deserialize)]
@@ -42,12 +46,20 @@ struct Held {
     since: Instant,
 }
 
+/// A request that `cancel` can stop.
+struct Running {
+    id: Value,
+    task: JoinHandle<()>,
+    /// The field and the value of the line that ends the request if it is stopped.
+    when_cancelled: (&'static str, Value),
+}
+
 pub struct Server {
     provider: Provider,
     output: Output,
     images: Images,
     /// By the JSON of the request's id.
-    running: HashMap<String, (Value, JoinHandle<()>)>,
+    running: HashMap<String, Running>,
     sessions: HashMap<String, Held>,
     max_sessions: usize,
 }
@@ -106,22 +118,51 @@ impl Server {
                 let model = text(&message, "model")?;
                 self.reply(message.id, async move { Ok(models::resolve(&provider, &model).await?) });
             }
-            _ => return Err(Failure::invalid("the method must be generate, cancel, release, image, models or model")),
+            "account" => self.reply(message.id, async move { account::read(&provider).await }),
+            "login" => self.log_in(&message)?,
+            "logout" => self.reply(message.id, async move { account::log_out(&provider).await }),
+            _ => {
+                let methods = "generate, cancel, release, image, models, model, account, login or logout";
+                return Err(Failure::invalid(format!("the method must be {methods}")));
+            }
         }
         Ok(())
     }
 
     fn generate<P>(&mut self, message: &Message<P>, params: Result<Generate<'_>, Failure>) {
-        self.running.retain(|_, (_, task)| !task.is_finished());
-        let (id, key) = (message.id.clone(), message.id.to_string());
-        if id.is_null() || self.running.contains_key(&key) {
+        let id = message.id.clone();
+        if let Err(failure) = self.check_id(message) {
             // Not a `finish` chunk, which would end the stream that has this id.
-            return self
-                .reply(id, async { Err(Failure::invalid("`generate` needs an `id` that no running request has")) });
+            return self.reply(id, async { Err(failure) });
         }
         let step =
             params.and_then(|generate| self.request(message, generate)).map(|request| self.provider.step(request));
-        self.running.insert(key, (id.clone(), tokio::spawn(stream(step, id, self.output.clone()))));
+        let task = tokio::spawn(stream(step, id.clone(), message.events, self.output.clone()));
+        let when_cancelled = ("chunk", Failure::from(Error::Interrupted).chunk());
+        self.running.insert(id.to_string(), Running { id, task, when_cancelled });
+    }
+
+    fn log_in(&mut self, message: &Message<&RawValue>) -> Result<(), Failure> {
+        self.check_id(message)?;
+        let params = params::<Option<_>>(message)?.unwrap_or_default();
+        let id = message.id.clone();
+        let provider = self.provider.clone();
+        let output = self.output.clone();
+        let task = self.spawn_reply(id.clone(), {
+            let id = id.clone();
+            async move { account::log_in(&provider, params, &id, &output).await }
+        });
+        let when_cancelled = ("error", json!(Failure::new("ABORTED", "the sign-in was cancelled")));
+        self.running.insert(id.to_string(), Running { id, task, when_cancelled });
+        Ok(())
+    }
+
+    fn check_id<P>(&mut self, message: &Message<P>) -> Result<(), Failure> {
+        self.running.retain(|_, running| !running.task.is_finished());
+        if message.id.is_null() || self.running.contains_key(&message.id.to_string()) {
+            return Err(Failure::invalid(format!("`{}` needs an `id` that no running request has", message.method)));
+        }
+        Ok(())
     }
 
     fn request<P>(&mut self, message: &Message<P>, generate: Generate<'_>) -> Result<Request, Failure> {
@@ -144,15 +185,23 @@ impl Server {
         Ok(if message.images { request.with_images(read) } else { request })
     }
 
-    /// In a task, so that input is still read while the host is not reading output.
     fn reply(&self, id: Value, answer: impl Future<Output = Result<Value, Failure>> + Send + 'static) {
+        self.spawn_reply(id, answer);
+    }
+
+    /// In a task, so that input is still read while the host is not reading output.
+    fn spawn_reply(
+        &self,
+        id: Value,
+        answer: impl Future<Output = Result<Value, Failure>> + Send + 'static,
+    ) -> JoinHandle<()> {
         let output = self.output.clone();
         tokio::spawn(async move {
             match answer.await {
                 Ok(result) => output.send(&id, "result", &result).await,
                 Err(failure) => output.send(&id, "error", &json!(failure)).await,
             }
-        });
+        })
     }
 
     /// The error does not quote the line, and goes to the line's id if it has one.
@@ -184,27 +233,45 @@ fn text(message: &Message<&RawValue>, field: &str) -> Result<String, Failure> {
     value.ok_or_else(|| Failure::invalid(format!("`{}` needs a string `{field}` in its params", message.method)))
 }
 
-async fn stream(step: Result<Step, Failure>, id: Value, output: Output) {
-    let last_chunks = async {
-        let (mut step, mut chunks) = (step?, Chunks::default());
-        while let Some(event) = step.next().await {
-            for chunk in chunks.event(&event) {
-                output.send(&id, "chunk", &chunk).await;
-            }
-        }
-        Ok(chunks.finish(step.finish().await?))
+async fn stream(step: Result<Step, Failure>, id: Value, sends_events: bool, output: Output) {
+    let mut step = match step {
+        Ok(step) => step,
+        Err(failure) => return output.send(&id, "chunk", &failure.chunk()).await,
     };
-    for chunk in last_chunks.await.unwrap_or_else(|failure: Failure| vec![failure.chunk()]) {
+    let mut chunks = Chunks::default();
+    while let Some(event) = step.next().await {
+        if sends_events && let Some(event) = event_json(&event) {
+            output.send(&id, "event", &event).await;
+        }
+        for chunk in chunks.event(&event) {
+            output.send(&id, "chunk", &chunk).await;
+        }
+    }
+    let last_chunks = match step.finish().await {
+        Ok(outcome) => chunks.finish(outcome),
+        Err(error) => vec![chunks.fail(&error.into())],
+    };
+    for chunk in last_chunks {
         output.send(&id, "chunk", &chunk).await;
     }
 }
 
-/// Returns once the step is dropped, so that the session is free for the host's next line. A task that was stopped has
-/// not sent its `finish`, since that is the last thing that it does.
-async fn cancel((id, task): (Value, JoinHandle<()>), output: &Output) {
+/// The events that Harness's grammar has no chunk for.
+fn event_json(event: &Event) -> Option<Value> {
+    match event {
+        Event::Action(action) => Some(json!(action)),
+        Event::Usage(usage) => Some(json!({ "type": "usage", "usage": usage })),
+        Event::Limits(limits) => Some(json!({ "type": "limits", "limits": limits })),
+        _ => None,
+    }
+}
+
+/// Returns once the task is dropped, so that a step's session is free for the host's next line. A task that was stopped
+/// has not sent its last line, since that is the last thing that it does.
+async fn cancel(Running { id, task, when_cancelled: (field, value) }: Running, output: &Output) {
     task.abort();
     if task.await.is_err() {
         let output = output.clone();
-        tokio::spawn(async move { output.send(&id, "chunk", &Failure::from(Error::Interrupted).chunk()).await });
+        tokio::spawn(async move { output.send(&id, field, &value).await });
     }
 }

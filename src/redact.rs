@@ -13,6 +13,42 @@ pub(crate) fn redact(text: &str) -> String {
     text
 }
 
+/// As [`redact`], for a message from the model's service, which may quote a key of any form.
+pub(crate) fn redact_service_message(text: &str) -> String {
+    const LOOK_BACK: usize = 3;
+    let text = redact(text);
+    let mut kept = String::new();
+    // How many more words may be the value in a phrase such as "API key provided: VALUE".
+    let mut words_after_label = 0_usize;
+    for piece in text.split_inclusive(|c| !in_key(c)) {
+        let word = piece.trim_end_matches(|c| !in_key(c));
+        let is_labelled = words_after_label > 0 && word.len() >= 6 && !is_plain_word(word);
+        if is_labelled || looks_random(word) {
+            kept += &piece.replacen(word, "[API key]", 1);
+        } else {
+            kept += piece;
+        }
+        let lower = word.to_lowercase();
+        if ["key", "token", "bearer", "secret", "credential"].iter().any(|label| lower.ends_with(label)) {
+            words_after_label = LOOK_BACK;
+        } else if !word.is_empty() {
+            words_after_label = words_after_label.saturating_sub(1);
+        }
+    }
+    kept
+}
+
+fn is_plain_word(word: &str) -> bool {
+    word.chars().skip(1).all(|c| c.is_ascii_lowercase()) || word.chars().all(|c| c.is_ascii_digit())
+}
+
+/// Whether a word has a long run that mixes letters and digits, as generated keys do and the names of models do not.
+fn looks_random(word: &str) -> bool {
+    word.split(['-', '_']).any(|run| {
+        run.len() >= 12 && run.contains(|c: char| c.is_ascii_digit()) && run.contains(|c: char| c.is_ascii_alphabetic())
+    })
+}
+
 fn without_value(line: &str) -> String {
     let start = ["invalid type", "invalid value", "unknown variant"]
         .iter()

@@ -1,0 +1,128 @@
+//! What comes out of a machine.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use super::{Error, Lease, Limits, NativeApproval, TextPhase, Usage, draft::Draft};
+use crate::{
+    gate::{Call, HarnessOwned},
+    history::{Block, Message},
+    protocol::RequestId,
+    trajectory::CodexAction,
+};
+
+/// Something that happened during a step.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A provider's first event: whether the session's thread is continued, and if not, why. It comes again if the step
+    /// has to move to a new thread.
+    Started(Lease),
+    /// The text that follows, up to the next [`Block`](Event::Block), is commentary or is the final answer.
+    TextPhase(TextPhase),
+    /// More of the model's text.
+    Text(String),
+    /// More of the summary of the model's reasoning. A blank line separates its parts.
+    Reasoning(String),
+    /// The text or reasoning that was streaming is complete. This is all of it.
+    Block(Block),
+    /// Codex did something by itself, a call was refused, or Codex waits before it sends a request again.
+    Action(CodexAction),
+    /// The tokens of one model request. A step has several requests if Codex answers a call itself.
+    Usage(Usage),
+    /// The account's limits have changed.
+    Limits(Limits),
+    /// Codex asks for permission. Dropping this declines.
+    Approval(NativeApproval),
+}
+
+/// What a [`Machine`](super::Machine) has for its driver. A step gives any number of events, and then one of the rest.
+#[derive(Debug)]
+#[must_use]
+pub enum Effect {
+    /// Show or record this.
+    Event(Event),
+    /// The step succeeded.
+    Finished(Finished),
+    /// The step failed. The machine may still be able to take the next one.
+    Failed(Error),
+    /// The service will not take this thread's history, and will take it in a mended form. Release this machine, start
+    /// a new thread, and give this to its machine's [`take_over`](super::Machine::take_over).
+    Move(Carry),
+}
+
+/// A step that succeeded.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Finished {
+    /// What the model said and called. Push it to the log, and then a result for each call.
+    pub message: Message,
+    /// The calls, in the model's order. With none, the turn is over.
+    pub calls: Vec<HarnessOwned<Call>>,
+    /// Why the step ended.
+    pub stop: Stop,
+    /// The tokens of the step's last model request, which is the size of the context. `None` if it made none.
+    pub usage: Option<Usage>,
+    /// All of the step's model requests together.
+    pub spent: Spent,
+}
+
+/// Why a step ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Stop {
+    /// The model has answered.
+    Answer,
+    /// The model waits for the results of its calls.
+    Calls,
+    /// The answer reached the service's limit on output tokens. The message holds what came before that.
+    MaxTokens,
+    /// The service's filter cut the answer off. The message holds what came before that.
+    ContentFilter,
+}
+
+/// The model requests that were answered, and their tokens together.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Spent {
+    /// How many requests there were.
+    pub requests: u32,
+    /// Their tokens.
+    #[serde(flatten)]
+    pub tokens: Usage,
+}
+
+impl Spent {
+    /// Counts one more request, as from an [`Event::Usage`].
+    pub fn add(&mut self, usage: Usage) {
+        self.requests += 1;
+        self.tokens += usage;
+    }
+}
+
+/// What a step has produced so far, on its way to a new thread.
+pub struct Carry(pub(super) Box<Draft>);
+
+impl fmt::Debug for Carry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Carry").field(&self.0.tried).finish()
+    }
+}
+
+/// One JSON-RPC message for Codex.
+#[non_exhaustive]
+pub struct Transmit {
+    /// The line, without its line ending.
+    pub line: String,
+    /// Its id and method, if it is a request. Give the response to the machine like any other line.
+    pub request: Option<(RequestId, &'static str)>,
+}
+
+/// Leaves out the line, which may hold a prompt.
+impl fmt::Debug for Transmit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transmit").field("request", &self.request).finish_non_exhaustive()
+    }
+}
