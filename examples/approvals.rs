@@ -35,7 +35,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         })
         .after(|_, output| output.content = vec![output.text().replace("hunter2", "[redacted]").into()]);
 
-    let kit = TestKit::start().await?;
+    let kit = TestKit::hosted().await?;
     kit.model.script([
         Reply::new().call("deploy", json!({ "target": "staging" })).call("deploy", json!({ "target": "production" })),
         Reply::new().say("Staging is done. Production was not approved."),

@@ -16,7 +16,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let toolbox = Toolbox::from_iter(reports.map(|report| report.exposure(Exposure::DEFERRED)))
         .with(rollback.exposure(Exposure::DEFERRED).search_terms(["undo", "revert"]));
 
-    let kit = TestKit::start().await?;
+    let kit = TestKit::hosted().await?;
     let provider = kit.provider();
 
     // The plan says what each model will see, before any request is made.

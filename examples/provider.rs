@@ -78,7 +78,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let tools = Inventory::new([read, skill]).with_mapping(mapping.clone());
 
     // With your own Codex, use `Config::default()` in place of the kit.
-    let kit = TestKit::start().await?;
+    let kit = TestKit::hosted().await?;
     let load = Reply::new().call_tool(&mapping.identify("skill"), json!({ "name": "brief" }));
     let read = Reply::new().call_tool(&mapping.identify("notes.read"), json!({ "title": "Shopping" }));
     kit.model.script([load, read, Reply::new().say("Milk and eggs."), Reply::new().say("Two things.")]);

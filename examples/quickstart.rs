@@ -51,7 +51,7 @@ async fn ask(config: Config, prompt: &str) -> Result<(), Box<dyn Error>> {
 }
 
 async fn scripted() -> Result<(), Box<dyn Error>> {
-    let kit = TestKit::start().await?;
+    let kit = TestKit::hosted().await?;
     kit.model.script([
         Reply::new().call("forecast", json!({ "city": "Bergen", "days": 3 })),
         Reply::new().call("skill", json!({ "name": "packing-list" })),

@@ -33,7 +33,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let toolbox = sources.add_to(own).await;
     sources.problems().for_each(|problem| eprintln!("problem: {problem}"));
 
-    let kit = TestKit::start().await?;
+    let kit = TestKit::hosted().await?;
     let load = |name| Reply::new().call("skill", json!({ "name": name }));
     let sum = Reply::new().call("everything__get-sum", json!({ "a": 2, "b": 3 }));
     kit.model.script([load("changelog"), load("house:style"), sum, Reply::new().say("Five changes, written up.")]);

@@ -23,8 +23,10 @@
 //! # Ok(()) }
 //! ```
 
+mod account;
 mod install;
 mod kit;
+mod meter;
 mod model;
 mod reply;
 mod request;
@@ -36,6 +38,7 @@ mod sign_in;
 
 pub use install::{CODEX_VERSION, install_codex, install_once};
 pub use kit::TestKit;
+pub use meter::Meter;
 pub use model::ScriptedModel;
 pub use reply::Reply;
 pub use request::ModelRequest;

@@ -150,9 +150,10 @@ impl State {
     }
 }
 
-/// A mistake in the test. It fails the step with this message.
+/// A mistake in the test. It fails the step with this message. Under most other codes the request would be sent again
+/// in a mended form, and would take the script's next reply.
 fn script_error(message: &str) -> Reply {
-    Reply::http_error(400, message)
+    Reply::http_error_saying(400, "model_not_found", &format!("scripted {message}"))
 }
 
 fn has_another_namespace(request: &ModelRequest) -> bool {

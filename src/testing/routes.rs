@@ -1,4 +1,4 @@
-//! The stand-in's endpoints: responses over HTTP and WebSocket, and what Codex asks about the account.
+//! The stand-in's endpoints for responses, over HTTP and WebSocket.
 
 use std::{
     convert::Infallible,
@@ -22,27 +22,22 @@ use serde_json::{Value, json};
 
 use super::{
     ModelRequest, Reply, Sockets,
+    account::{self, WINDOW_MINUTES},
     model::State,
     reply::{Beat, HttpError},
     server::round_trip,
-    sign_in::issue_tokens,
 };
 use crate::client::lock;
 
-type Shared = extract::State<Arc<State>>;
-
-const WINDOW_MINUTES: u64 = 300;
+pub(super) type Shared = extract::State<Arc<State>>;
 
 pub(super) fn router(state: Arc<State>) -> Router {
     let routes = if state.is_hosted() {
         Router::new()
             .route("/backend-api/codex/responses", get(open_socket).post(respond_over_http))
-            .route("/backend-api/codex/models", get(models))
-            .route("/backend-api/wham/accounts/check", get(accounts))
-            .route("/backend-api/wham/settings/user", get(async || json_response(&json!({}))))
-            .route("/backend-api/wham/usage", get(usage))
+            .merge(account::routes())
             .route_layer(middleware::from_fn_with_state(Arc::clone(&state), authenticate))
-            .route("/oauth/token", post(refresh_token))
+            .merge(account::sign_in_routes())
     } else {
         Router::new().fallback(post(respond_over_http))
     };
@@ -61,40 +56,6 @@ async fn authenticate(extract::State(state): Shared, request: Request, next: Nex
 fn is_signed_in(state: &State, headers: &HeaderMap) -> bool {
     let token = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     token.is_some_and(|token| lock(&state.service).expired_tokens.iter().all(|expired| expired != token))
-}
-
-async fn refresh_token(body: Bytes) -> Response {
-    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-    json_response(&issue_tokens(body["refresh_token"].as_str().unwrap_or("made-up")))
-}
-
-async fn models(extract::State(state): Shared) -> Response {
-    json_response(&json!({ "models": lock(&state.service).models }))
-}
-
-async fn accounts(extract::State(state): Shared, headers: HeaderMap) -> Response {
-    let id = headers.get("chatgpt-account-id").and_then(|id| id.to_str().ok());
-    let account = json!({
-        "id": id,
-        "plan_type": "plus",
-        "structure": "personal",
-        "workspace_backend_origin": state.origin,
-        "account_routing_override": "NO_CONSTRAINT",
-    });
-    json_response(&json!({ "accounts": [account], "account_ordering": [id], "default_account_id": id }))
-}
-
-async fn usage(extract::State(state): Shared) -> Response {
-    let service = lock(&state.service);
-    let used = service.used_percent.unwrap_or(0);
-    let window = json!({
-        "used_percent": used,
-        "limit_window_seconds": WINDOW_MINUTES * 60,
-        "reset_after_seconds": 0,
-        "reset_at": service.resets_at,
-    });
-    let limit = json!({ "allowed": used < 100, "limit_reached": used >= 100, "primary_window": window });
-    json_response(&json!({ "plan_type": "plus", "rate_limit": limit }))
 }
 
 /// The state of the limit window, as the headers of a response give it.
@@ -119,7 +80,7 @@ fn limit_event(state: &State) -> Option<Value> {
     Some(json!({ "type": "codex.rate_limits", "rate_limits": { "primary": window } }))
 }
 
-fn json_response(value: &Value) -> Response {
+pub(super) fn json_response(value: &Value) -> Response {
     ([(header::CONTENT_TYPE, "application/json")], value.to_string()).into_response()
 }
 
@@ -216,7 +177,13 @@ impl Socket {
             if matches!(beat, Beat::Disconnect) {
                 return None;
             }
-            let Some(mut event) = beat.play().await else { continue };
+            let event = tokio::select! {
+                biased;
+                event = beat.play() => event,
+                // Codex hangs up when a turn is interrupted.
+                _ = self.socket.recv() => return None,
+            };
+            let Some(mut event) = event else { continue };
             self.send(&event).await?;
             if event["type"] == "response.output_item.done" {
                 history.push(event["item"].take());

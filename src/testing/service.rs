@@ -21,6 +21,10 @@ pub struct Service {
     pub expired_tokens: Vec<String>,
     /// The account's models, as `codex debug models` prints them. With none, Codex uses its bundled list.
     pub models: Vec<Value>,
+    /// The `requirements.toml` of a [`SignIn::Enterprise`](super::SignIn::Enterprise). Set it before Codex starts.
+    pub requirements: String,
+    /// Whether the user has typed the code of a device sign-in, which then succeeds.
+    pub device_code_entered: bool,
     /// The most input tokens in a request, at four bytes each. By default there is no limit.
     pub context_window: Option<usize>,
     /// A larger body gets a 413. The real limit is not published, and the default is 50 MB.
@@ -47,6 +51,8 @@ impl Default for Service {
             resets_at: 2_000_000_000,
             expired_tokens: Vec::new(),
             models: Vec::new(),
+            requirements: String::new(),
+            device_code_entered: false,
             context_window: None,
             max_body_bytes: 50_000_000,
         }
