@@ -35,17 +35,14 @@ async fn the_alias_passes_the_same_gate_from_a_script_and_shows_900_names() {
 
     let sent = host.sent();
     assert!(sent.outputs()[0].contains("no skill named") && sent.outputs()[0].contains("The body."));
-    assert!(
-        sent.tool("exec").unwrap()["description"]
-            .as_str()
-            .unwrap()
-            .contains(r#""a-long-skill-898" | "a-long-skill-899""#)
-    );
+    // Scripts read of a tool in its own description, or else in that of `exec`.
+    let described = sent.tool("deepseek_harness.harness_skill").or(sent.tool("exec")).unwrap();
+    assert!(described["description"].as_str().unwrap().contains(r#""a-long-skill-898" | "a-long-skill-899""#));
 }
 
 #[tokio::test]
 async fn a_script_gets_structured_results_and_sees_failures_where_codex_offers_that() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     let rows = tool("rows", "", |(): ()| async { json!({ "rows": [7] }) });
     let fail = tool("fail", "", |(): ()| async { Err::<(), _>("no disk") });
     let toolbox = Toolbox::from_iter([rows, fail].map(|tool| tool.exposure(Exposure::SCRIPTS)));
@@ -127,7 +124,7 @@ async fn a_turn_that_ends_with_a_call_pending_cancels_its_handler() {
     let toolbox = Toolbox::new().with(slow.exposure(Exposure::SCRIPTS));
 
     // The script yields at once, and makes its call while the model is already answering.
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     let late =
         "// @exec: {\"yield_time_ms\": 10}\nawait new Promise(done => setTimeout(done, 2000)); await host.slow({})";
     kit.model.script([
@@ -140,4 +137,24 @@ async fn a_turn_that_ends_with_a_call_pending_cancels_its_handler() {
     tokio::time::timeout(Duration::ZERO, cancelled.notified()).await.unwrap();
     assert_eq!(answer, "It was cancelled.");
     assert!(kit.model.requests()[2].outputs()[1].contains("cancelled while it ran"));
+}
+
+#[tokio::test]
+async fn a_result_whose_script_gives_up_while_images_load_is_still_shown() {
+    let mut host = host().await;
+    let source = "await Promise.race([host.read({}), new Promise(done => setTimeout(done, 300))])";
+    host.kit.model.respond_with(|_| say("Done."));
+    let call = host.step([script(source)]).await.calls.pop().unwrap();
+    host.log.push(call.finish(vec!["The late result.".into(), Image::stored("slow").into()]));
+    let slow_store = |_id: String| async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        Image::from_base64(PNG)
+    };
+    let request = Request::builder().session("session").log(&host.log).tools(&host.tools).build();
+    host.log.push(host.provider.step(request.with_images(slow_store)).finish().await.unwrap().message);
+    assert!(host.sent().body().to_string().contains("The late result."));
+
+    host.restart();
+    host.turn([]).await;
+    assert!(host.sent().body().to_string().contains("The late result."));
 }

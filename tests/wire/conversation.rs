@@ -14,7 +14,7 @@ fn body(entry: CatalogEntry<'_>) -> String {
 
 #[tokio::test]
 async fn the_model_is_told_what_was_invalid_and_tries_again() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     let search = |limit| Reply::new().call("search", json!({ "limit": limit }));
     kit.model.script([search(999), search(5), say("Found.")]);
     let toolbox = Toolbox::new().with(tool("search", "", |Search { limit }| async move { json!({ "rows": limit }) }));
@@ -27,11 +27,12 @@ async fn the_model_is_told_what_was_invalid_and_tries_again() {
 
 #[tokio::test]
 async fn the_kit_fails_a_script_that_runs_out_or_assumes_the_wrong_mapping() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     let toolbox =
         Toolbox::new().with(tool("now", "", |(): ()| async {})).with_mapping(Mapping::new("mine", "my_skill").unwrap());
     let mut chat = Conversation::new(&kit.provider(), toolbox).with_instructions("Be brief.");
-    assert_eq!(chat.send("Go.").await, Err(Error::Model("scripted model has no reply left in its script".into())));
+    let error = chat.send("Go.").await.unwrap_err();
+    assert!(matches!(&error, Error::Model(cause) if cause.message == "scripted model has no reply left in its script"));
     kit.model.script([call("now")]);
     assert!(chat.run().await.unwrap_err().to_string().ends_with("use `Reply::call_tool`"));
     assert!(kit.model.requests()[0].messages("developer").contains(&"Be brief.".to_owned()));
@@ -39,7 +40,7 @@ async fn the_kit_fails_a_script_that_runs_out_or_assumes_the_wrong_mapping() {
 
 #[tokio::test]
 async fn an_image_built_from_bytes_reaches_the_model() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     kit.model.script([call("look"), say("Grey.")]);
     let toolbox = Toolbox::new().with(tool("look", "", |(): ()| async { Image::from_base64(PNG) }));
     Conversation::new(&kit.provider(), toolbox).send("Go.").await.unwrap();
@@ -51,7 +52,7 @@ async fn an_image_built_from_bytes_reaches_the_model() {
 
 #[tokio::test]
 async fn tools_and_skills_change_between_turns() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     let mut chat = Conversation::new(&kit.provider(), Toolbox::new().with_skills([Skill::new("old", "")], body));
     let load = |name| Reply::new().call("skill", json!({ "name": name }));
     kit.model.script([load("old"), say("One."), say("Two.")]);
@@ -61,7 +62,10 @@ async fn tools_and_skills_change_between_turns() {
 
     let toolbox = chat.toolbox.clone().without("old").with_skills([Skill::new("new", "")], body);
     chat.toolbox = toolbox.with(tool("now", "", |(): ()| async { "noon" }));
-    kit.model.script([load("old").call("skill", json!({ "name": "new" })).call("now", json!({})), say("Three.")]);
+    kit.model.script([
+        load("old").regardless().call("skill", json!({ "name": "new" })).call("now", json!({})),
+        say("Three."),
+    ]);
     chat.send("Three.").await.unwrap();
     let outputs = kit.model.requests().pop().unwrap().outputs();
     assert_eq!([&outputs[0], &outputs[2], &outputs[3]], ["The body of old.", "The body of new.", "noon"]);
@@ -72,7 +76,7 @@ async fn tools_and_skills_change_between_turns() {
 async fn a_saved_conversation_goes_on_with_another_codex() {
     let toolbox =
         Toolbox::new().with(tool("now", "", |(): ()| async { "noon" })).with_skills([Skill::new("a", "A.")], body);
-    let (first, second) = (TestKit::start().await.unwrap(), TestKit::start().await.unwrap());
+    let (first, second) = (kit().await, TestKit::start().await.unwrap());
     first.model.script([Reply::new().think("Hm.").call("now", json!({})), say("Noon."), say("Still.")]);
     second.model.script([say("Still.")]);
     let mut chat = Conversation::new(&first.provider(), toolbox.clone());
@@ -88,7 +92,7 @@ async fn a_saved_conversation_goes_on_with_another_codex() {
 
 #[tokio::test]
 async fn the_host_loads_a_skill_that_the_model_may_not() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     let mut manual = Skill::new("deploy", "Ships it.");
     manual.host_only = true;
     let mut chat =
@@ -108,7 +112,7 @@ async fn the_host_loads_a_skill_that_the_model_may_not() {
 #[tokio::test]
 async fn codexs_own_approval_requests_go_to_the_toolboxs_approver() {
     for answer in [None, Some(false), Some(true)] {
-        let (kit, workspace) = (TestKit::start().await.unwrap(), tempfile::tempdir().unwrap());
+        let (kit, workspace) = (kit().await, tempfile::tempdir().unwrap());
         let mut config = kit.config();
         config.native_tools = Some(workspace.path().to_owned());
         let toolbox = answer.into_iter().fold(Toolbox::new(), |toolbox, answer| {

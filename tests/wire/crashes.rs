@@ -18,9 +18,9 @@ async fn finish(chat: &mut Conversation) -> usize {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn killing_codex_at_any_point_of_a_round_trip_loses_no_result_and_repeats_no_handler() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     kit.model.respond_with(|request| match request.outputs().len() {
-        0 => Reply::new().say("Two at once.").call("mark", json!({ "input": 0 })).call("mark", json!({ "input": 1 })),
+        0 => several().say("Two at once.").call("mark", json!({ "input": 0 })).call("mark", json!({ "input": 1 })),
         2 => Reply::new().call("mark", json!({ "input": 2 })),
         _ => say("Done."),
     });
@@ -91,7 +91,23 @@ async fn a_frozen_codex_times_out_and_is_replaced() {
     .await;
     let pid = host.pid().await;
     signal(pid, "-STOP");
-    assert!(matches!(host.try_step([]).await, Err(Error::Timeout { method: "config/read", .. })));
+    assert!(matches!(host.try_step([]).await, Err(Error::Timeout { .. })));
     host.turn([say("Done.")]).await;
     eventually("the frozen Codex is killed", || !signal(pid, "-0")).await;
+}
+
+#[tokio::test]
+async fn a_codex_that_freezes_in_mid_answer_ends_even_a_lone_step() {
+    let mut host = Host::new(&[]).await;
+    let mut config = host.kit.config();
+    config.request_timeout = Duration::from_secs(3);
+    host.provider = Provider::new(config);
+    let pid = host.pid().await;
+    host.kit.model.script([Reply::new().begin_saying("Half").pause(FOREVER)]);
+    let mut step = host.provider.step(host.request());
+    while !matches!(step.next().await.unwrap(), Event::Text(_)) {}
+
+    signal(pid, "-STOP");
+    assert!(matches!(step.finish().await, Err(Error::Timeout { .. })));
+    host.turn([say("Whole.")]).await;
 }

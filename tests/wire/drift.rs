@@ -24,7 +24,14 @@ const READ: &str = "
     TokenUsageBreakdown.inputTokens TokenUsageBreakdown.cachedInputTokens TokenUsageBreakdown.cacheWriteInputTokens
     TokenUsageBreakdown.outputTokens TokenUsageBreakdown.reasoningOutputTokens
     DynamicToolCallParams.threadId DynamicToolCallParams.turnId DynamicToolCallParams.callId DynamicToolCallParams.namespace
-    DynamicToolCallParams.tool DynamicToolCallParams.arguments PermissionsRequestApprovalParams.permissions";
+    DynamicToolCallParams.tool DynamicToolCallParams.arguments PermissionsRequestApprovalParams.permissions
+    ReasoningSummaryTextDeltaNotification.summaryIndex WarningNotification.message Config.model_provider Config.service_tier
+    Config.model_reasoning_effort Config.model_reasoning_summary ConfigRequirementsReadResponse.requirements
+    ConfigRequirements.featureRequirements ExperimentalFeature.name ExperimentalFeature.defaultEnabled Model.serviceTiers
+    AccountRateLimitsUpdatedNotification.rateLimits GetAccountRateLimitsResponse.rateLimits RateLimitSnapshot.primary
+    RateLimitSnapshot.secondary RateLimitWindow.usedPercent RateLimitWindow.windowDurationMins RateLimitWindow.resetsAt
+    AccountLoginCompletedNotification.loginId AccountLoginCompletedNotification.success
+    ThreadTokenUsageUpdatedNotification.tokenUsage ThreadTokenUsage.last ThreadTokenUsage.total";
 
 /// Names that we match on.
 const NAMES: &str = "
@@ -87,7 +94,7 @@ async fn what_we_send_and_read_is_in_codexs_own_schema() {
     let item = jsonschema::validator_for(&item).unwrap();
     for line in wire(&host.kit, ">") {
         let Some(method) = line["method"].as_str() else {
-            assert_valid(&replies, &line["result"]);
+            line.get("result").into_iter().for_each(|result| assert_valid(&replies, result));
             continue;
         };
         methods.insert(method.to_owned());
@@ -103,7 +110,11 @@ async fn what_we_send_and_read_is_in_codexs_own_schema() {
             .iter()
             .find(|variant| variant["properties"]["method"]["enum"][0] == method);
         let params = &variant.unwrap()["properties"]["params"];
-        let known = &requests.pointer(&params["$ref"].as_str().unwrap()[1..]).unwrap()["properties"];
+        let Some(reference) = params["$ref"].as_str() else {
+            assert!(line["params"].is_null(), "{method}");
+            continue;
+        };
+        let known = &requests.pointer(&reference[1..]).unwrap()["properties"];
         assert!(line["params"].as_object().unwrap().keys().all(|key| known.get(key).is_some()), "{method}");
         line["params"]["items"]
             .as_array()
@@ -111,7 +122,7 @@ async fn what_we_send_and_read_is_in_codexs_own_schema() {
             .flatten()
             .for_each(|sent| assert!(item.is_valid(sent), "{sent}"));
     }
-    assert_eq!(methods.len(), 12, "{methods:?}");
+    assert_eq!(methods.len(), 14, "{methods:?}");
 
     for (_, name, answer) in safe_answers() {
         assert_valid(&schema(name), &answer);

@@ -8,7 +8,7 @@ const EXPOSURES: [Exposure; 6] =
 /// Where the model can learn of `name`, found by looking as a model would.
 async fn observed(host: &mut Host, name: &str) -> Visibility {
     let identifier = format!("deepseek_harness__{name}");
-    let look = Reply::new().search(name).script("text(ALL_TOOLS.map(tool => tool.name).join())");
+    let look = Reply::new().regardless().search(name).script("text(ALL_TOOLS.map(tool => tool.name).join())");
     host.turn([say("Hello.")]).await;
     let first = host.sent();
     if first.tool(&format!("deepseek_harness.{name}")).is_some() {

@@ -1,65 +1,136 @@
-use std::time::Duration;
+//! Failures that a host can act on.
+
+use std::time::{Duration, SystemTime};
 
 use crate::support::*;
 
-async fn with_retries(batch_timeout: Duration) -> Host {
-    Host::with(&["read"], |kit| {
-        let file = kit.home().join("config.toml");
-        let settings =
-            std::fs::read_to_string(&file).unwrap().replace("stream_max_retries = 0", "stream_max_retries = 2");
-        std::fs::write(file, settings).unwrap();
-        let mut config = kit.config();
-        config.batch_timeout = batch_timeout;
-        config
-    })
-    .await
+#[tokio::test]
+async fn each_failure_of_the_model_has_its_code_and_the_session_keeps_its_thread() {
+    let mut host = Host::custom(&[]).await;
+    let failed = |code, message| Reply::new().fail(code, message);
+    let said = |status, message| Reply::http_error_saying(status, "error", message);
+    for (reply, code, retryable) in [
+        (Reply::http_error(401, "invalid_api_key"), "AUTH", false),
+        (Reply::http_error(403, "forbidden"), "AUTH", false),
+        (said(403, "Country, region, or territory not supported"), "INVALID_REQUEST", false),
+        (Reply::http_error(404, "model_not_found"), "INVALID_REQUEST", false),
+        (Reply::http_error(400, "invalid_value"), "INVALID_REQUEST", false),
+        (Reply::http_error(400, "context_length_exceeded"), "CONTEXT_WINDOW_EXCEEDED", false),
+        (failed("context_length_exceeded", "Too long."), "CONTEXT_WINDOW_EXCEEDED", false),
+        (said(413, "Payload Too Large"), "CONTEXT_WINDOW_EXCEEDED", false),
+        (said(400, "This model's maximum context length is 8192 tokens."), "CONTEXT_WINDOW_EXCEEDED", false),
+        (said(400, "The request exceeds the available context size."), "CONTEXT_WINDOW_EXCEEDED", false),
+        (Reply::http_error(408, "timeout"), "TRANSPORT", true),
+        (Reply::http_error(429, "slow"), "RATE_LIMIT", true),
+        (failed("rate_limit_exceeded", "Rate limit reached."), "RATE_LIMIT", true),
+        (Reply::http_error(429, "usage_limit_reached"), "QUOTA", false),
+        (Reply::http_error(500, "server_error"), "SERVER", true),
+        (Reply::http_error(503, "server_is_overloaded"), "SERVER", true),
+        (Reply::new(), "EMPTY_RESPONSE", true),
+    ] {
+        let error = host.try_step([reply]).await.unwrap_err();
+        assert_eq!((error.code(), error.is_retryable()), (code, retryable), "{error:?}");
+    }
+    host.turn([say("Back.")]).await;
+    assert_eq!((host.lease(), host.sent().messages("assistant").len()), (Lease::Continued, 0));
 }
 
 #[tokio::test]
-async fn each_failure_of_the_model_has_its_type_and_the_session_goes_on() {
-    let mut host = Host::new(&[]).await;
-    let failed = |code: &str, message: &str| {
-        Reply::new()
-            .event(json!({ "type": "response.failed", "response": { "error": { "code": code, "message": message } } }))
-            .disconnect()
-    };
-    for (reply, expected, retryable) in [
-        (Reply::http_error(401, "invalid_api_key"), "Auth", false),
-        (Reply::http_error(403, "forbidden"), "Auth", false),
-        (Reply::http_error(404, "model_not_found"), "Model", false),
-        (Reply::http_error(400, "invalid_value"), "Model", false),
-        (Reply::http_error(400, "context_length_exceeded"), "ContextOverflow", false),
-        (failed("context_length_exceeded", "Too long."), "ContextOverflow", false),
-        (Reply::http_error(408, "timeout"), "Transport", true),
-        (Reply::http_error(429, "slow"), "RateLimit", true),
-        (failed("rate_limit_exceeded", "Rate limit reached."), "RateLimit", true),
-        (Reply::http_error(429, "usage_limit_reached"), "Quota", false),
-        (Reply::http_error(500, "server_error"), "Server", true),
-        (Reply::http_error(503, "server_is_overloaded"), "Server", true),
-        (say("All of it.").disconnect(), "Transport", true),
-    ] {
-        let error = host.try_step([reply]).await.unwrap_err();
-        assert!(
-            format!("{error:?}").starts_with(&format!("{expected}(")) && error.is_retryable() == retryable,
-            "{expected}: {error:?}"
-        );
+async fn an_error_says_its_status_when_to_retry_and_when_the_limit_resets() {
+    let mut host = Host::hosted(&[]).await;
+    let cause = host.try_step([Reply::http_error(400, "invalid_value")]).await.unwrap_err().cause().cloned();
+    assert_eq!(cause.unwrap().status, Some(400));
+
+    let slow_down = Reply::new().fail("rate_limit_exceeded", "Rate limit reached. Please try again in 90s.");
+    let error = host.try_step([slow_down]).await.unwrap_err();
+    assert_eq!((error.code(), error.cause().unwrap().retry_after.unwrap().as_secs_f64().round()), ("RATE_LIMIT", 90.0));
+
+    host.kit.model.configure(|service| service.used_percent = Some(100));
+    let error = host.try_step([Reply::http_error(429, "usage_limit_reached")]).await.unwrap_err();
+    let resets_at = SystemTime::UNIX_EPOCH + Duration::from_secs(2_000_000_000);
+    assert_eq!((error.code(), error.cause().unwrap().resets_at), ("QUOTA", Some(resets_at)));
+}
+
+#[tokio::test]
+async fn a_steady_503_costs_at_most_12_requests_and_its_waits_are_events() {
+    let mut host = Host::hosted(&[]).await;
+    host.kit.model.respond_with(|_| Reply::http_error(503, "unavailable"));
+    for _ in ["over the socket", "over HTTP"] {
+        let error = host.try_step([]).await.unwrap_err();
+        assert_eq!((error.code(), error.cause().unwrap().status), ("SERVER", Some(503)));
+        assert!(host.actions().iter().any(|action| action.kind == "retry"));
+        assert!(host.kit.model.take_requests().len() <= 12);
     }
-    host.turn([say("Back.")]).await;
-    assert_eq!((host.lease(), host.sent().messages("assistant").len()), (Lease::Rebuilt(Rebuild::Retry), 0));
+}
+
+#[tokio::test]
+async fn an_answer_that_is_cut_off_is_kept_and_says_why() {
+    for (reason, stop) in [("max_output_tokens", Stop::MaxTokens), ("content_filter", Stop::ContentFilter)] {
+        for reply in [say("Some of it"), Reply::new().begin_saying("Some of it")] {
+            let mut host = Host::on(kit_with_retries().await, &[], TestKit::config);
+            let outcome = host.step([reply.cut_off(reason)]).await;
+            assert_eq!((outcome.stop, outcome.message.text()), (stop, "Some of it".to_owned()));
+
+            host.log.push(Entry::user("Go on."));
+            host.kit.model.respond_with(|_| say("The rest."));
+            host.turn([]).await;
+            assert_eq!(host.sent().messages("assistant"), ["Some of it"]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_model_that_repeats_a_refused_call_is_stopped_after_ten_requests_which_are_all_counted() {
+    let mut host = Host::new(&["skill"]).await;
+    host.log.push(skills(&["review"]));
+    let refused = || Reply::new().call("skill", json!({ "name": "imagegen" }));
+    let outcome = host.step((0..9).map(|_| refused()).chain([say("I give up.")])).await;
+    assert_eq!((outcome.spent.requests, outcome.spent.tokens.output_tokens, host.actions().len()), (10, 100, 9));
+
+    host.kit.model.take_requests();
+    host.kit.model.respond_with(move |_| refused());
+    assert_eq!(host.try_step([]).await.unwrap_err(), Error::RefusedCalls);
+    let counted = host.events.iter().filter(|event| matches!(event, Event::Usage(_))).count();
+    assert_eq!((host.requests(), counted), (10, 10));
+}
+
+#[tokio::test]
+async fn a_server_that_does_not_know_namespaces_is_named_as_the_cause() {
+    let mut host = Host::custom(&["read"]).await;
+    let refusal = Reply::http_error_saying(400, "invalid_request", "Unknown tool type 'namespace'.");
+    assert!(host.try_step([refusal]).await.unwrap_err().to_string().contains("know tool namespaces"));
+
+    for name in ["read", "deepseek_harness.read"] {
+        host.restart();
+        host.kit.model.respond_with(move |request| {
+            Reply::new().call_raw(&format!("c{}", request.outputs().len()), None, name, "{}")
+        });
+        let error = host.try_step([]).await.unwrap_err();
+        assert!(error.to_string().contains("know tool namespaces"), "{name}: {error}");
+        assert!(host.actions().iter().all(|action| action.category == Category::Refusal));
+    }
 }
 
 #[tokio::test]
 async fn a_model_that_cannot_be_reached_fails_instead_of_retrying_for_ever() {
-    let mut host = Host::new(&[]).await;
+    let mut host = Host::custom(&[]).await;
     host.kit.model = codex_dynamic_tools::testing::ScriptedModel::start().await.unwrap();
     assert!(matches!(host.try_step([]).await, Err(Error::Transport(_))));
 }
 
 #[tokio::test]
-async fn an_echoed_api_key_is_kept_out_of_the_error() {
-    let mut host = Host::new(&[]).await;
-    let error = host.try_step([Reply::http_error(401, "key 'sk-proj-abc123'.")]).await.unwrap_err().to_string();
-    assert!(error.contains("key '[API key]'.") && !error.contains("abc123"), "{error}");
+async fn an_echoed_key_is_kept_out_of_the_error_whatever_it_starts_with() {
+    let mut host = Host::custom(&[]).await;
+    for (status, message) in [
+        (401, "Incorrect API key provided: hunter2."),
+        (403, "hunter2 may not use this model."),
+        (400, "The key 'sk-proj-hunter2' has no budget."),
+        (400, "Bad header: Bearer hunter2"),
+        (400, "gsk_hunter2Zq8Lm3Xv7Tb1Nc5Rw9Yd is not valid here."),
+    ] {
+        let error = host.try_step([Reply::http_error_saying(status, "error", message)]).await.unwrap_err();
+        assert!(!format!("{error} {error:?}").contains("hunter2"), "{error}");
+    }
 }
 
 #[tokio::test]
@@ -83,78 +154,12 @@ async fn a_broken_config_is_named_without_its_secrets() {
 
 #[tokio::test]
 async fn a_key_in_the_models_address_reaches_neither_an_error_nor_the_log() {
-    let mut host = with_retries(FOREVER).await;
+    let mut host = Host::on(with_stream_retries(TestKit::start().await.unwrap()), &[], TestKit::config);
     append_config(&host.kit, r#"query_params = { key = "hunter2" }"#);
     host.turn([Reply::http_error(502, "bad_gateway"), say("Done.")]).await;
     assert!(host.actions().len() == 1 && !json!(host.log).to_string().contains("hunter2"));
-    let error = host.try_step(vec![Reply::http_error(401, "invalid_api_key"); 3]).await.unwrap_err().to_string();
+    let error = host.try_step(vec![Reply::http_error(502, "bad_gateway"); 3]).await.unwrap_err().to_string();
     assert!(error.contains("http://127.0.0.1") && !error.contains("hunter2"), "{error}");
-}
-
-#[tokio::test]
-async fn reasoning_that_the_service_cannot_decrypt_is_set_aside() {
-    let mut host = Host::new(&[]).await;
-    host.turn([Reply::new().think("Another account's.").say("Hello.")]).await;
-    host.provider.release("session");
-    host.turn([Reply::http_error(400, "invalid_encrypted_content"), say("Still here.")]).await;
-    assert!(
-        host.sent().items().all(|item| item["type"] != "reasoning") && host.sent().messages("assistant") == ["Hello."]
-    );
-}
-
-#[tokio::test]
-async fn a_permanent_failure_stays_permanent_after_some_text() {
-    let mut host = with_retries(FOREVER).await;
-    let filtered =
-        json!({ "type": "response.incomplete", "response": { "incomplete_details": { "reason": "content_filter" } } });
-    let error = host.try_step([say("Some").event(filtered).disconnect()]).await.unwrap_err();
-    assert!(!error.is_retryable() && error.to_string().contains("content_filter"), "{error:?}");
-}
-
-#[tokio::test]
-async fn a_retry_by_codex_is_invisible_before_any_text_and_a_retryable_error_after_some() {
-    let mut host = with_retries(FOREVER).await;
-    host.turn([Reply::new().disconnect(), say("Once.")]).await;
-    assert_eq!((host.streamed(), host.actions()[0].category), ("Once.".to_owned(), Category::Diagnostic));
-
-    for partial in [Reply::new().begin_saying("Twice"), say("Twice")] {
-        assert!(matches!(host.try_step([partial.disconnect()]).await, Err(Error::Transport(_))));
-        assert_eq!(host.streamed(), "Twice");
-    }
-    host.turn([say("Twice.")]).await;
-    assert_eq!((host.sent().messages("assistant"), host.requests()), (vec!["Once.".to_owned()], 5));
-}
-
-#[tokio::test]
-async fn a_stream_that_drops_after_a_call_neither_hangs_nor_repeats_it() {
-    let mut host = with_retries(Duration::from_millis(200)).await;
-    assert_eq!(host.turn([say("Reading.").call("read", json!({})).disconnect(), say("Done.")]).await, ["read {}"]);
-    assert_eq!((host.lease(), host.streamed(), host.requests()), (Lease::Continued, "Done.".to_owned(), 2));
-    assert_eq!(
-        (host.sent().messages("assistant"), host.sent().outputs()),
-        (vec!["Reading.".to_owned()], vec!["read {}".to_owned()])
-    );
-}
-
-#[tokio::test]
-async fn a_call_that_comes_after_a_long_silence_takes_the_next_step_and_no_extra_request() {
-    let mut host = with_retries(Duration::from_millis(100)).await;
-    let slow = Reply::new().call("read", json!(1)).pause(Duration::from_secs(2)).call("read", json!(2));
-    assert_eq!(host.round([slow]).await, ["read 1"]);
-    assert_eq!(host.turn([say("Done.")]).await, ["read 2"]);
-    assert_eq!((host.lease(), host.requests(), host.sent().outputs().len()), (Lease::Continued, 2, 2));
-}
-
-#[tokio::test]
-async fn the_rest_of_a_slow_response_is_dropped_if_the_host_has_spoken_or_shown_half_of_its_words() {
-    let mut host = with_retries(Duration::from_millis(200)).await;
-    host.round([call("read").pause(Duration::from_secs(2)).call("read", json!("stale"))]).await;
-    host.log.push(Entry::user("Stop."));
-    assert!(host.turn([say("Stopped.")]).await.is_empty());
-    assert_eq!(host.lease(), Lease::Rebuilt(Rebuild::OutOfStep));
-
-    host.turn([call("read").begin_saying("Half").pause(FOREVER), say("Done.")]).await;
-    assert_eq!(host.sent().messages("assistant"), ["Stopped.", "Half"]);
 }
 
 #[tokio::test]

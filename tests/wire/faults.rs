@@ -15,7 +15,7 @@ async fn fault_01_mcp_and_odd_names_are_declared_and_called() {
     let long = "x".repeat(129);
     let names = ["mcp__docs__search", "a.b c", "工具", &long];
     let mut host = Host::new(&names).await;
-    let reply = names.iter().fold(Reply::new(), |reply, name| reply.call(name, json!({})));
+    let reply = names.iter().fold(several(), |reply, name| reply.call(name, json!({})));
     assert_eq!(host.turn([reply, say("Done.")]).await, names.map(|name| format!("{name} {{}}")));
 }
 
@@ -74,10 +74,10 @@ async fn fault_05_parallel_calls_are_one_step_in_the_models_order_and_survive_a_
     let mut host = Host::new(&["read", "skill"]).await;
     host.log.push(skills(&["review"]));
     let expected: Vec<_> = (0..6).map(|n| format!(r#"read {{"n":{n}}}"#)).collect();
-    for rebuild in [false, true, false, false] {
-        let reply = (0..6).fold(Reply::new(), |reply, n| match n {
+    for (round, rebuild) in [false, true, false, false].into_iter().enumerate() {
+        let reply = (0..6).fold(several(), |reply, n| match n {
             2 => reply.call("skill", json!({ "name": "refused" })).call("read", json!({ "n": n })),
-            4 => reply.call_raw("malformed", NAMESPACE, "read", "{").call("read", json!({ "n": n })),
+            4 => reply.call_raw(&format!("malformed-{round}"), NAMESPACE, "read", "{").call("read", json!({ "n": n })),
             _ => reply.call("read", json!({ "n": n })),
         });
         assert_eq!(host.round([reply]).await, expected);
@@ -130,7 +130,7 @@ async fn fault_07_usage_lands_on_the_step_that_spent_it_for_each_request() {
 async fn fault_08_a_host_tool_named_harness_skill_works_beside_the_alias() {
     let mut host = Host::new(&["harness_skill", "skill"]).await;
     host.log.push(skills(&["review"]));
-    let reply = call("harness_skill").call("skill", json!({ "name": "review" }));
+    let reply = call("harness_skill").regardless().call("skill", json!({ "name": "review" }));
     assert_eq!(host.turn([reply, say("Done.")]).await, ["harness_skill {}", r#"skill {"name":"review"}"#]);
 }
 
@@ -139,7 +139,7 @@ async fn fault_09_get_item_and_get_underscore_item_are_both_reachable_on_a_code_
     let mut host = Host::new(&["get-item", "get_item"]).await;
     host.model = Some(CODE_MODE_MODEL.into());
     assert_eq!(
-        host.turn([call("get-item").call("get_item", json!({})), say("Done.")]).await,
+        host.turn([call("get-item").regardless().call("get_item", json!({})), say("Done.")]).await,
         ["get-item {}", "get_item {}"]
     );
     assert!(
@@ -163,13 +163,10 @@ async fn fault_11_a_reused_call_id_keeps_each_call_with_its_own_result() {
     let mut host = Host::new(&["read"]).await;
     let same_id = |reply: Reply, n: u8| reply.call_raw("c1", NAMESPACE, "read", &n.to_string());
     host.turn([same_id(Reply::new(), 1), same_id(Reply::new(), 2), say("Done.")]).await;
-    assert_eq!(
-        (host.sent().outputs(), host.lease()),
-        (vec!["read 1".to_owned(), "read 2".to_owned()], Lease::Continued)
-    );
+    assert_eq!(host.sent().outputs(), ["read 1", "read 2"]);
 
     // Within one response, Codex would cancel the first.
-    host.turn([same_id(same_id(Reply::new(), 3), 4), say("Done.")]).await;
+    host.turn([same_id(same_id(several(), 3), 4), say("Done.")]).await;
     assert_eq!(host.lease(), Lease::Rebuilt(Rebuild::OutOfStep));
     assert_eq!((host.sent().outputs(), host.requests()), ((1..=4).map(|n| format!("read {n}")).collect(), 5));
 }

@@ -88,7 +88,7 @@ async fn codexs_remaining_tools_can_change_nothing() {
     for model in [None, Some(DIRECT_MODEL), Some("unknown-model")] {
         let mut host = Host::new(&[]).await;
         host.model = model.map(str::to_owned);
-        let attempts = Reply::new()
+        let attempts = several()
             .item(json!({ "type": "custom_tool_call", "call_id": "patch", "name": "apply_patch", "input": patch }))
             .call_raw("shell", None, "exec_command", &touch.to_string())
             .script(&format!("await tools.apply_patch({})", json!(patch)))
@@ -117,7 +117,7 @@ async fn a_mention_of_a_native_skill_is_not_expanded_and_the_instruction_file_is
 async fn codex_runs_natively_in_an_empty_folder_and_nothing_outlives_the_provider() {
     for explicit in [true, false] {
         let mut host = Host::new(&["read"]).await;
-        host.round([call("read").script("text(1)")]).await;
+        host.round([call("read").regardless().script("text(1)")]).await;
         let pid = host.pid().await;
         let folder = fs::read_link(format!("/proc/{pid}/cwd")).unwrap();
         assert!(fs::read_link(format!("/proc/{pid}/exe")).unwrap().ends_with("codex"));

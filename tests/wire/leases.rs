@@ -198,7 +198,7 @@ async fn image_bytes_past_the_limit_are_refused_before_anything_is_sent() {
 
 #[tokio::test]
 async fn leases_are_bounded_by_count_and_really_released() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     let mut config = proxied(&kit, json!([]));
     config.max_leases = 2;
     let (provider, tools) = (Provider::new(config), Inventory::new([spec("read")]));
@@ -210,17 +210,17 @@ async fn leases_are_bounded_by_count_and_really_released() {
         logs[session].push(outcome.message);
         outcome.lease
     };
-    // The oldest session waits for a tool, so idle ones go first.
-    step(0, call("read")).await;
-    for session in 1..4 {
-        step(session, say("Done.")).await;
+    // The least recently used go first, so sessions that were abandoned on a call push out no live one.
+    for session in 0..3 {
+        step(session, call("read")).await;
     }
+    step(3, say("Done.")).await;
     assert_eq!(count(&kit, ">", "thread/start"), 4);
-    assert_eq!((step(0, call("read")).await, step(3, say("Done.")).await), (Lease::Continued, Lease::Continued));
+    assert_eq!((step(3, say("Done.")).await, step(2, call("read")).await), (Lease::Continued, Lease::Continued));
     assert_eq!(step(1, say("Done.")).await, Lease::Rebuilt(Rebuild::NoThread));
 
     // This one is released in the middle of its turn.
-    provider.release("0");
+    provider.release("2");
     eventually("four threads are released", || count(&kit, ">", "thread/unsubscribe") == 4).await;
     if provider.status().await.unwrap().version != "0.147.0" {
         eventually("they and the status probe are closed", || count(&kit, "<", "thread/closed") == 5).await;
@@ -255,7 +255,13 @@ async fn codex_does_not_compact_behind_the_logs_back() {
     host.round([call("read").usage(250_000, 0, 10)]).await;
     host.round([call("read").usage(900_000, 0, 10)]).await;
     host.kit.model.respond_with(|_| say("Words."));
-    assert!(matches!(host.try_step([]).await, Err(Error::ContextOverflow(_))));
+    if host.is_old_codex().await {
+        assert!(matches!(host.try_step([]).await, Err(Error::ContextOverflow(_))));
+    } else {
+        // Only the service says what is too large.
+        host.turn([]).await;
+        assert_eq!((host.requests(), host.sent().outputs().len()), (3, 2));
+    }
 
     host.log = Log::from_iter([Entry::user("A summary.")]);
     host.turn([]).await;
@@ -278,7 +284,8 @@ async fn models_and_their_windows_come_from_codex() {
     let host = Host::new(&[]).await;
     let model = async |id| host.provider.model(id).await.unwrap().cloned();
     let direct = model(Some(DIRECT_MODEL)).await.unwrap();
-    assert_eq!((direct.context_window, direct.abilities), (Some(272_000), Abilities::new(ToolMode::Direct, true)));
+    assert_eq!((direct.context_window, direct.abilities.tool_mode), (Some(272_000), ToolMode::Direct));
+    assert!(direct.abilities.tool_search && !direct.abilities.batches_in_scripts);
     assert!(direct.efforts.contains(&"high".to_owned()) && direct.input_modalities.contains(&"image".to_owned()));
     assert_eq!(model(None).await.unwrap().abilities.tool_mode, ToolMode::CodeModeOnly);
     assert_eq!(model(Some("unknown")).await, None);

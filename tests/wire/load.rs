@@ -6,7 +6,7 @@ fn echo_model(request: &ModelRequest) -> Reply {
     let read =
         |reply: Reply, id| reply.call_raw(id, NAMESPACE, "read", &json!({ "session": name, "call": id }).to_string());
     let last = request.items().last().unwrap();
-    if last["type"] == "message" { read(read(Reply::new(), "c1"), "c2") } else { say(&request.outputs().concat()) }
+    if last["type"] == "message" { read(read(several(), "c1"), "c2") } else { say(&request.outputs().concat()) }
 }
 
 async fn session(provider: Provider, name: String) {
@@ -23,7 +23,7 @@ async fn sessions(provider: &Provider, count: usize) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_result_crosses_over_between_256_sessions_with_the_same_call_ids() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     kit.model.respond_with(echo_model);
     sessions(&kit.provider(), 256).await;
     assert_eq!(kit.model.requests().len(), 512);

@@ -1,5 +1,8 @@
 //! Tests on the real Codex, with a scripted model. `CODEX_BIN` runs them on any other Codex binary.
 
+mod account;
+mod batching;
+mod cache;
 mod cancelling;
 mod code_mode;
 #[path = "../common/mod.rs"]
@@ -8,6 +11,7 @@ mod conversation;
 mod crashes;
 mod dispatch;
 mod drift;
+mod drops;
 mod exposure;
 mod failures;
 mod faults;
@@ -20,3 +24,5 @@ mod rules;
 mod schemas;
 mod sessions;
 mod support;
+mod switches;
+mod untidy;

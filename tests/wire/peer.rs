@@ -1,6 +1,9 @@
 //! What the real Codex cannot be made to do, on `tests/fixtures/fake-codex.py`.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use crate::support::*;
 
@@ -39,6 +42,11 @@ fn delta(text: &str) -> Value {
     in_turn("item/agentMessage/delta", json!({ "delta": text }))
 }
 
+fn answer(text: &str) -> Value {
+    let item = json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": text }] });
+    in_turn("rawResponseItem/completed", json!({ "item": item }))
+}
+
 #[tokio::test]
 async fn every_server_request_gets_its_safe_answer() {
     let unanswerable =
@@ -46,7 +54,7 @@ async fn every_server_request_gets_its_safe_answer() {
     let answers: Vec<_> =
         safe_answers().map(|(method, _, answer)| (method, answer)).into_iter().chain(unanswerable).collect();
     let mut lines: Vec<_> = answers.iter().map(|(method, _)| request(method, in_turn(method, json!({})))).collect();
-    lines.push(request("time", json!({ "method": "currentTime/read" })));
+    lines.extend([request("time", json!({ "method": "currentTime/read" })), answer("Done.")]);
     let mut host = fake(json!({ "turns": [lines] })).await;
     host.turn([]).await;
 
@@ -72,6 +80,7 @@ async fn a_callback_from_a_finished_turn_or_an_unknown_thread_is_refused() {
         callback("child", "other", "turn"),
         broken,
         callback("scripted", "$THREAD", "turn"),
+        answer("Done."),
     ];
     let mut host = fake(json!({ "turns": [lines] })).await;
     assert!(host.turn([]).await.is_empty());
@@ -120,7 +129,8 @@ async fn an_unreadable_item_or_status_fails_only_its_own_step() {
     });
     let mut host = fake(json!({ "turns": [[item], [status], [delta("Fine.")]] })).await;
     for _ in 0..2 {
-        assert!(matches!(host.try_step([]).await, Err(Error::Disconnected(_))));
+        let error = host.try_step([]).await.unwrap_err();
+        assert!(matches!(error, Error::Protocol(_)) && !error.is_retryable(), "{error:?}");
     }
     assert_eq!(host.step([]).await.message.text(), "Fine.");
     assert_eq!(received(&host).iter().filter(|line| line["method"] == "(started)").count(), 1);
@@ -138,9 +148,19 @@ async fn a_codex_that_cannot_start_gives_its_last_words_and_is_not_started_in_a_
     }
     assert!(received(&host).len() <= 3);
 
-    fs::write(host.kit.home().join("script.json"), "{}").unwrap();
+    fs::write(host.kit.home().join("script.json"), json!({ "turns": [[answer("Up.")]] }).to_string()).unwrap();
     tokio::time::sleep(Duration::from_millis(1100)).await;
     host.turn([]).await;
+}
+
+#[tokio::test]
+async fn a_request_that_finds_codexs_queue_full_is_sent_again_after_growing_pauses() {
+    let mut host = fake(json!({ "overloaded": { "turn/start": 4 }, "turns": [[answer("Done.")]] })).await;
+    host.provider.model(None).await.unwrap();
+    let start = Instant::now();
+    host.turn([]).await;
+    assert_eq!(received(&host).iter().filter(|line| line["method"] == "turn/start").count(), 5);
+    assert!(start.elapsed() >= Duration::from_millis(20 + 40 + 80 + 160));
 }
 
 #[tokio::test]

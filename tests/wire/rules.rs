@@ -10,7 +10,7 @@ fn host_tools(request: &ModelRequest) -> Vec<String> {
 async fn r1_every_host_tool_is_in_one_namespace_under_its_own_name() {
     // Each is also the name of a tool of Codex's.
     let mut host = Host::new(&["apply_patch", "exec", "wait"]).await;
-    let replies = [call("exec").script("text('native')"), say("Done.")];
+    let replies = [call("exec").regardless().script("text('native')"), say("Done.")];
     assert_eq!(host.turn(replies).await, ["exec {}"]);
     assert_eq!(
         host_tools(&host.sent()),
@@ -49,8 +49,11 @@ async fn r3_the_alias_has_an_enum_of_exactly_the_logged_catalog_and_exists_only_
 async fn r4_only_a_call_in_the_catalog_of_its_request_is_a_handoff() {
     let mut host = Host::new(&["read", "write"]).await;
     host.tools = Inventory::new([spec("read"), spec("write").with_policy(exposed(Exposure::HIDDEN))]);
-    let reply =
-        call("write").call("gone", json!({})).call_raw("c", Some("other"), "read", "{}").call("read", json!({}));
+    let reply = call("write")
+        .regardless()
+        .call("gone", json!({}))
+        .call_raw("c", Some("other"), "read", "{}")
+        .call("read", json!({}));
     assert_eq!(host.turn([reply, say("Done.")]).await, ["read {}"]);
 
     // A call that was checked stays valid when the next step's catalog no longer has its tool.
@@ -85,7 +88,9 @@ async fn r5_holds_for_arguments_that_codex_reads_differently() {
         r#"{"$serde_json::private::RawValue":"{\"name\":\"review\"}"}"#,
         r#"{"name":"review","$serde_json::private::RawValue":"{}"}"#,
     ];
-    let reply = forged.iter().fold(Reply::new(), |reply, text| reply.call_raw(text, NAMESPACE, "harness_skill", text));
+    let reply = forged.iter().enumerate();
+    let reply =
+        reply.fold(several(), |reply, (n, text)| reply.call_raw(&format!("c{n}"), NAMESPACE, "harness_skill", text));
     assert!(host.turn([reply, say("Done.")]).await.is_empty());
     assert_eq!(host.sent().outputs().len(), 3);
 }
@@ -113,7 +118,7 @@ async fn r6_a_rebuilt_call_carries_the_namespace_and_the_mapped_name() {
 #[tokio::test]
 async fn r7_a_raw_item_is_left_out_of_the_report_only_if_it_was_handed_off() {
     let mut host = Host::new(&["read"]).await;
-    let reply = Reply::new()
+    let reply = several()
         .think("Hm.")
         .say("Trying.")
         .call_raw("handed-off", NAMESPACE, "read", "{}")
@@ -122,15 +127,12 @@ async fn r7_a_raw_item_is_left_out_of_the_report_only_if_it_was_handed_off() {
         .call_raw("malformed", NAMESPACE, "read", "{");
     let reported =
         |host: &Host| host.actions().iter().map(|action| (action.id.clone(), action.phase)).collect::<Vec<_>>();
-    let each = |phases: [Phase; 3]| {
-        ["no-namespace", "other-name", "malformed"].map(str::to_owned).into_iter().zip(phases).collect::<Vec<_>>()
-    };
 
     assert_eq!(host.round([reply]).await, ["read {}"]);
-    assert_eq!(reported(&host), each([Phase::Requested, Phase::Declined, Phase::Declined]));
+    assert_eq!(reported(&host), ["no-namespace", "other-name", "malformed"].map(|id| (id.to_owned(), Phase::Declined)));
     host.log.push(Entry::user("An injected message is no action either."));
     host.round([say("Done.")]).await;
-    assert_eq!(reported(&host), each([Phase::Completed; 3]));
+    assert_eq!(reported(&host), []);
 }
 
 #[tokio::test]
@@ -139,18 +141,20 @@ async fn r8_an_unnamespaced_or_foreign_callback_gets_an_error_and_the_turn_statu
         json!({ "type": "function", "name": "read", "description": "", "inputSchema": { "type": "object" } });
     let others = json!([function, { "type": "namespace", "name": "other", "description": "", "tools": [function] }]);
     let mut host = Host::with(&["read"], |kit| proxied(kit, others)).await;
-    let foreign = || Reply::new().call_raw("bare", None, "read", "{}").call_raw("foreign", Some("other"), "read", "{}");
+    let foreign = || several().call_raw("bare", None, "read", "{}").call_raw("foreign", Some("other"), "read", "{}");
 
     let outcome = host.step([foreign(), say("Done.")]).await;
     assert_eq!((outcome.calls.len(), outcome.message.text()), (0, "Done.".to_owned()));
     assert_eq!(wire(&host.kit, ">").iter().filter(|line| line.get("error").is_some()).count(), 2);
-    let refused = host.actions().into_iter().filter(|action| action.protocol_event == "item/tool/call");
+    let refused = host.actions().into_iter();
     let mut refused: Vec<_> = refused.map(|action| (&*action.id, action.category)).collect();
     refused.sort_by_key(|(id, _)| *id);
     assert_eq!(refused, [("bare", Category::Refusal), ("foreign", Category::Refusal)]);
 
     host.log.push(Entry::user("Again."));
-    assert!(matches!(host.try_step([foreign(), Reply::http_error(500, "server_error")]).await, Err(Error::Server(_))));
+    let overloaded = Reply::new().fail("server_is_overloaded", "Try later.");
+    let foreign = Reply::new().call_raw("again", Some("other"), "read", "{}");
+    assert!(matches!(host.try_step([foreign, overloaded]).await, Err(Error::Server(_))));
 }
 
 #[tokio::test]

@@ -127,14 +127,14 @@ fn cases() -> Vec<(BoundTool, Value, Value)> {
 
 #[tokio::test]
 async fn every_kind_of_schema_arrives_as_predicted_and_its_calls_reach_the_handler() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     let (provider, cases) = (kit.provider(), cases());
     let toolbox: Toolbox = cases.iter().map(|(tool, ..)| tool.clone()).collect();
     let plan = toolbox.plan(&Selection::default(), Abilities::default()).unwrap();
 
     for model in [DIRECT_MODEL, CODE_MODE_MODEL, "unknown-model"] {
         kit.model.script([
-            cases.iter().fold(Reply::new(), |reply, (tool, sent, _)| reply.call(tool.spec().name(), sent.clone())),
+            cases.iter().fold(several(), |reply, (tool, sent, _)| reply.call(tool.spec().name(), sent.clone())),
             say("Done."),
         ]);
         let mut chat = Conversation::new(&provider, toolbox.clone());
@@ -158,7 +158,7 @@ async fn every_kind_of_schema_arrives_as_predicted_and_its_calls_reach_the_handl
 
 #[tokio::test]
 async fn a_script_sees_a_flattened_enum_with_its_sibling_fields() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     kit.model.script([say("Done.")]);
     let toolbox = Toolbox::new().with(same::<Flattened>("flattened", json!({})).0.exposure(Exposure::SCRIPTS));
     Conversation::new(&kit.provider(), toolbox).send("Go.").await.unwrap();
@@ -172,7 +172,7 @@ async fn a_script_sees_a_flattened_enum_with_its_sibling_fields() {
 
 #[tokio::test]
 async fn the_prediction_holds_for_a_deferred_tool_and_for_a_script() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = kit().await;
     let provider = kit.provider();
     let sent = async |model, exposure, reply: Option<Reply>| {
         let toolbox: Toolbox =

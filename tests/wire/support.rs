@@ -6,7 +6,7 @@ pub use codex_dynamic_tools::{
     content::*,
     history::*,
     provider::*,
-    testing::{ModelRequest, Reply, TestKit},
+    testing::{Meter, ModelRequest, Reply, SignIn, Sockets, TestKit},
     tools::*,
     trajectory::*,
 };
@@ -33,6 +33,28 @@ pub fn safe_answers() -> [(&'static str, &'static str, Value); 7] {
     ]
 }
 
+/// The hosted kit, or the custom provider if `TEST_KIT` is `custom`.
+pub async fn kit() -> TestKit {
+    let kit = if is_hosted() { TestKit::hosted().await } else { TestKit::start().await };
+    kit.unwrap()
+}
+
+pub fn is_hosted() -> bool {
+    std::env::var("TEST_KIT").as_deref() != Ok("custom")
+}
+
+/// A kit whose Codex sends a request again when its stream breaks. The hosted one always does.
+pub async fn kit_with_retries() -> TestKit {
+    with_stream_retries(kit().await)
+}
+
+pub fn with_stream_retries(kit: TestKit) -> TestKit {
+    let file = kit.home().join("config.toml");
+    let settings = fs::read_to_string(&file).unwrap().replace("stream_max_retries = 0", "stream_max_retries = 2");
+    fs::write(file, settings).unwrap();
+    kit
+}
+
 pub fn spec(name: &str) -> ToolSpec {
     ToolSpec::new(name, format!("Does {name}."), json!({ "type": "object" }))
 }
@@ -53,8 +75,19 @@ pub fn call(name: &str) -> Reply {
     Reply::new().call(name, json!({}))
 }
 
+/// A reply that may make several calls on any model, as a server other than OpenAI's may.
+pub fn several() -> Reply {
+    Reply::new().regardless()
+}
+
 pub fn append_config(kit: &TestKit, toml: &str) {
     writeln!(fs::OpenOptions::new().append(true).open(kit.home().join("config.toml")).unwrap(), "{toml}").unwrap();
+}
+
+/// Adds settings that belong to no table.
+pub fn prepend_config(kit: &TestKit, toml: &str) {
+    let file = kit.home().join("config.toml");
+    fs::write(&file, format!("{toml}\n{}", fs::read_to_string(&file).unwrap())).unwrap();
 }
 
 /// Runs the kit's Codex behind a proxy that records the wire, and adds `declare` to every declaration.
@@ -78,6 +111,8 @@ pub fn conversation(request: &ModelRequest) -> Vec<Value> {
     let normalise = |item: &Value| {
         let mut item = item.clone();
         item.as_object_mut().unwrap().remove("id");
+        item.as_object_mut().unwrap().remove("internal_chat_message_metadata_passthrough");
+        item.as_object_mut().unwrap().retain(|_, value| !value.is_null());
         let failures = [
             "failed to parse",
             "unsupported call",
@@ -109,13 +144,18 @@ impl Host {
         Self::with(tools, TestKit::config).await
     }
 
+    /// On the custom provider, where Codex never retries.
+    pub async fn custom(tools: &[&str]) -> Self {
+        Self::on(TestKit::start().await.unwrap(), tools, TestKit::config)
+    }
+
     /// On the hosted kit, whichever kit the rest of the suite runs on.
     pub async fn hosted(tools: &[&str]) -> Self {
         Self::on(TestKit::hosted().await.unwrap(), tools, TestKit::config)
     }
 
     pub async fn with(tools: &[&str], config: impl FnOnce(&TestKit) -> Config) -> Self {
-        Self::on(TestKit::start().await.unwrap(), tools, config)
+        Self::on(kit().await, tools, config)
     }
 
     pub fn on(kit: TestKit, tools: &[&str], config: impl FnOnce(&TestKit) -> Config) -> Self {
@@ -202,6 +242,33 @@ impl Host {
 
     pub async fn pid(&self) -> u32 {
         self.provider.status().await.unwrap().pid.unwrap()
+    }
+
+    /// The next step is on a new thread, as after a restart.
+    pub fn restart(&mut self) {
+        self.provider.release("session");
+        self.log = Log::from_json(&json!(self.log).to_string(), &Mapping::default()).unwrap();
+    }
+
+    /// What the service has refused so far.
+    pub fn refusals(&self) -> Vec<String> {
+        self.kit.model.requests().iter().filter_map(|request| request.refusal().map(str::to_owned)).collect()
+    }
+
+    /// A step with a purpose on this log, as Harness sends a compaction.
+    pub async fn compact(&mut self, replies: impl IntoIterator<Item = Reply>) -> Result<Outcome, Error> {
+        self.kit.model.script(replies);
+        let mut log = self.log.clone();
+        log.push(Entry::user("Summarise."));
+        let request = Request::builder().session("session").purpose("compaction").log(&log).tools(&self.tools);
+        self.provider.step(request.model_opt(self.model.clone()).build()).finish().await
+    }
+
+    /// Interrupts a step at the first event for which `stops` holds.
+    pub async fn stop_at(&mut self, reply: Reply, stops: impl Fn(&Event) -> bool) {
+        self.kit.model.script([reply]);
+        let mut step = self.provider.step(self.request());
+        while !stops(&step.next().await.unwrap()) {}
     }
 
     /// Whether this is the oldest supported Codex, which lacks structured results and never frees a thread.
