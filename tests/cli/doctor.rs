@@ -27,3 +27,17 @@ async fn each_fault_comes_with_what_to_do() {
     write(kit.home(), "config.toml", format!("{settings}broken = \n"));
     assert!(doctor(&[]).await.contains("config.toml"));
 }
+
+#[tokio::test]
+async fn managed_requirements_that_force_codexs_tools_on_are_named() {
+    let kit = TestKit::hosted().await.unwrap();
+    kit.sign_in(&codex_dynamic_tools::testing::SignIn::Enterprise("managed".into())).unwrap();
+    kit.model.configure(|service| service.requirements = "[features]\nshell_tool = true\n".into());
+    let ran = run(in_kit(BINARY, &kit).arg("doctor")).await;
+    assert!(
+        !ran.ok && ["shell_tool", "--accept-managed-features"].iter().all(|part| ran.out.contains(part)),
+        "{}",
+        ran.out
+    );
+    assert!(run(in_kit(BINARY, &kit).args(["doctor", "--accept-managed-features"])).await.ok);
+}

@@ -62,7 +62,7 @@ async fn an_mcp_tool_list_gets_one_row_a_tool_without_codex() {
 
 #[tokio::test]
 async fn sources_are_repeatable_and_every_row_shows_its_own() {
-    let kit = TestKit::start().await.unwrap();
+    let kit = TestKit::hosted().await.unwrap();
     let home = kit.home();
     write(home, "one/a/SKILL.md", skill_file("a", ""));
     write(home, "two/b/SKILL.md", skill_file("b", ""));

@@ -3,6 +3,7 @@
 use std::fs;
 
 use base64::Engine;
+use codex_dynamic_tools::testing::Meter;
 
 use crate::{harness_rig::*, support::*};
 
@@ -19,16 +20,20 @@ async fn the_whole_task(mut harness: Harness) {
     harness.kit.model.script([
         load("release-notes"),
         load("skill-creator"),
-        read(read(Reply::new().think("Both files."), "a.txt"), "b.txt"),
+        Reply::new().think("Both files.").script(
+            "text(await Promise.all(['a.txt', 'b.txt'].map(file_path => tools.deepseek_harness__read({file_path}))))",
+        ),
         Reply::new().call("mcp__demo__echo", json!({ "text": "hello" })),
         say("The notes are ready."),
     ]);
     assert_eq!(harness.task(&["Write the release notes."]).await, "The notes are ready.");
 
     let outputs = harness.sent().outputs();
-    let expected = ["Lead with what users gain.", "no skill named", "Alpha.", "Beta.", "echo: hello"];
+    let expected = ["Lead with what users gain.", "no skill named", "Alpha.", "echo: hello"];
     assert!(
-        outputs.len() == 5 && outputs.iter().zip(expected).all(|(output, part)| output.contains(part)),
+        outputs.len() == 4
+            && outputs[2].contains("Beta.")
+            && outputs.iter().zip(expected).all(|(output, part)| output.contains(part)),
         "{outputs:?}"
     );
     assert_eq!((harness.kit.model.requests().len(), harness.threads()), (5, 1));
@@ -44,7 +49,7 @@ async fn the_whole_task(mut harness: Harness) {
     };
     assert_eq!(
         (messages.len(), json!(kinds(&messages[1]))),
-        (4, json!(["reasoning", "reasoning", "tool-call", "tool-call"]))
+        (4, json!(["reasoning", "reasoning", "reasoning", "tool-call", "tool-call"]))
     );
     assert!(messages[1]["content"][0]["text"].as_str().unwrap().starts_with("Refused deepseek_harness.harness_skill"));
     assert_eq!(messages[1]["source"]["replayState"]["response"]["actions"][0]["type"], "codex-action");
@@ -186,6 +191,10 @@ async fn harness_compacts_by_the_real_window_and_after_an_overflow() {
         compactions.push(harness.kit.model.requests().iter().filter(|request| is_compaction(request)).count());
     }
     assert_eq!(compactions, [0, 0, 0, 1, 1, 2]);
+    let requests = harness.kit.model.requests();
+    let position = requests.iter().position(is_compaction).unwrap();
+    let [before, with] = [position, position + 1].map(|count| Meter::from_iter(requests[..count].iter().cloned()));
+    assert!(with.uncached_tokens() - before.uncached_tokens() < 1000, "a compaction missed the cache");
     assert!(harness.sent().messages("user").concat().contains("THE SUMMARY"));
     session.close(&harness).await;
 }
@@ -242,8 +251,7 @@ async fn cancelling_while_streaming_and_during_a_tool_leaves_the_session_usable(
 
     assert_eq!(session.turn("Three.").await, "Usable.");
     assert!(harness.sent().outputs()[0].starts_with("Tool call failed"));
-    // The first cancel cost the thread. The second did not: its call was answered from the log.
-    assert_eq!((harness.kit.model.requests().len(), harness.threads()), (3, 2));
+    assert_eq!((harness.kit.model.requests().len(), harness.threads()), (3, 1));
     session.close(&harness).await;
 }
 

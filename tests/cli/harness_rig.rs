@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use codex_dynamic_tools::testing::install_once;
+use codex_dynamic_tools::testing::{Meter, install_once};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
     process::{Child, ChildStdout, Command},
@@ -51,7 +51,7 @@ impl Harness {
     }
 
     pub async fn of(version: &str, plugin_folder: &str) -> Self {
-        let (programs, kit) = (install(version), TestKit::start().await.unwrap());
+        let (programs, kit) = (install(version), TestKit::hosted().await.unwrap());
         let (workspace, plugin) = (kit.home().join("workspace"), kit.home().join(plugin_folder));
         write(
             &workspace,
@@ -149,10 +149,9 @@ impl Harness {
         self.kit.model.requests().pop().unwrap()
     }
 
-    /// The number of Codex threads that the model has heard from.
+    /// The number of cache keys that the model has seen. Each thread has its own, but for that of a compaction.
     pub fn threads(&self) -> usize {
-        let keys = self.kit.model.requests().into_iter().map(|request| request.body()["prompt_cache_key"].to_string());
-        keys.collect::<std::collections::HashSet<_>>().len()
+        Meter::from_iter(self.kit.model.requests()).cache_keys()
     }
 }
 

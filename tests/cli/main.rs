@@ -9,6 +9,7 @@ mod harness_rig;
 mod mcp;
 mod plugins;
 mod serve;
+mod serve_account;
 mod serve_rig;
 mod serve_stress;
 mod setup;

@@ -45,12 +45,14 @@ async fn a_third_party_servers_tool_completes_a_turn_through_an_approval() {
         questions.lock().unwrap().push(format!("{} of {source}", tool.host_name()));
         async { true }
     });
-    let kit = TestKit::start().await.unwrap();
+    let kit = TestKit::hosted().await.unwrap();
     let calls = Reply::new()
         .call("everything__get-sum", json!({ "a": 2, "b": 3 }))
         .call("everything__get-tiny-image", json!({}));
     kit.model.script([
-        calls.call("everything__gzip-file-as-resource", json!({ "name": "a.gz", "data": "data:text/plain,hello" })),
+        calls
+            .regardless()
+            .call("everything__gzip-file-as-resource", json!({ "name": "a.gz", "data": "data:text/plain,hello" })),
         say("Done."),
     ]);
     assert_eq!(Conversation::new(&kit.provider(), toolbox).send("Go.").await.unwrap(), "Done.");

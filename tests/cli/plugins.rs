@@ -14,7 +14,7 @@ fn skill_names(toolbox: &Toolbox, selection: &Selection) -> Vec<String> {
 
 #[tokio::test]
 async fn a_plugins_skill_and_server_complete_a_turn_and_its_hooks_are_reported() {
-    let (kit, folder) = (TestKit::start().await.unwrap(), tempdir().unwrap());
+    let (kit, folder) = (TestKit::hosted().await.unwrap(), tempdir().unwrap());
     let root = &folder.path().canonicalize().unwrap();
     write(
         root,
@@ -36,7 +36,7 @@ async fn a_plugins_skill_and_server_complete_a_turn_and_its_hooks_are_reported()
     assert!(skill_names(&toolbox, &Selection::builder().servers_down(["db:sql"]).build()).is_empty());
 
     kit.model.script([
-        Reply::new().call("skill", json!({ "name": "db:migrate" })).call("db_sql__context", json!({})),
+        Reply::new().regardless().call("skill", json!({ "name": "db:migrate" })).call("db_sql__context", json!({})),
         say("Done."),
     ]);
     let mut chat = Conversation::new(&kit.provider(), toolbox);

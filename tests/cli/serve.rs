@@ -112,7 +112,7 @@ async fn a_request_may_hold_only_its_tail() {
 
 #[tokio::test]
 async fn failures_and_unsupported_options_finish_with_harnesss_codes() {
-    let mut serve = Serve::start().await;
+    let mut serve = Serve::on(TestKit::start().await.unwrap(), &[BINARY, "serve"]);
     for (status, error, code) in [
         (401, "invalid_api_key", "AUTH"),
         (429, "slow", "RATE_LIMIT"),
@@ -125,6 +125,7 @@ async fn failures_and_unsupported_options_finish_with_harnesss_codes() {
             code
         );
     }
+    assert_eq!(serve.generate(1, request("s", [user("Go.")]), [Reply::new()]).await.code(), "EMPTY_RESPONSE");
     for (option, value) in
         [("temperature", json!(0.2)), ("stop", json!(["x"])), ("messages", json!("a secret")), ("tools", json!([{}]))]
     {
@@ -252,7 +253,10 @@ async fn images_are_asked_for_or_given_inline_and_a_malformed_one_never_reaches_
 
     // A host that has not said that it answers is not asked.
     serve.generate(2, images(&attachments[..1]), [say("None.")]).await.message();
-    assert_eq!(serve.generate(3, images(&[json!({ "data": "AAAA" })]), []).await.code(), "UNSUPPORTED_CONTENT");
+    for data in ["AAAA", "not base64!"] {
+        serve.generate(3, images(&[json!({ "data": data })]), [say("None.")]).await.message();
+        assert!(serve.sent().messages("user")[0].starts_with("[An image was left out here"));
+    }
 }
 
 #[tokio::test]
@@ -274,7 +278,10 @@ async fn models_come_from_codex() {
     );
 
     serve.send(json!({ "id": 2, "method": "model", "params": { "model": "local" } })).await;
-    assert_eq!(serve.next().await.unwrap()["result"], json!({ "id": "local", "name": "local" }));
+    assert_eq!(
+        serve.next().await.unwrap()["result"],
+        json!({ "id": "local", "name": "local", "systemPromptUpdate": "in-history" })
+    );
 }
 
 #[tokio::test]
@@ -349,4 +356,24 @@ async fn nothing_outlives_serve_and_it_logs_nothing() {
                     .any(|entry| entry.file_name().to_string_lossy().starts_with("codex-dynamic-tools"))
         );
     }
+}
+
+#[tokio::test]
+async fn an_answer_that_is_cut_off_is_kept_and_commentary_is_marked() {
+    let mut serve = Serve::start().await;
+    let reply = Reply::new().comment("Writing.").begin_saying("Some of it").cut_off("max_output_tokens");
+    let stream = serve.generate(1, request("s", [user("Go.")]), [reply]).await;
+    assert_eq!(
+        (&stream.finish()["reason"]["kind"], &stream.0[0]["phase"]),
+        (&json!("max-tokens"), &json!("commentary"))
+    );
+    assert_eq!(stream.message()["content"][1]["text"], "Some of it");
+}
+
+#[tokio::test]
+async fn warnings_reach_stderr_and_hold_nothing_of_the_conversation() {
+    let mut serve = Serve::start().await;
+    serve.generate(1, request("s", [user("PRIVATE <|channel|>")]), [say("Done.")]).await.message();
+    let stderr = String::from_utf8(serve.child.wait_with_output().await.unwrap().stderr).unwrap();
+    assert!(stderr.contains("the history was refused") && !stderr.contains("PRIVATE"), "{stderr}");
 }

@@ -90,10 +90,13 @@ impl Serve {
     }
 
     pub async fn with(arguments: &[&str]) -> Self {
-        let kit = TestKit::start().await.unwrap();
+        Self::on(TestKit::hosted().await.unwrap(), &[&[BINARY, "serve"], arguments].concat())
+    }
+
+    pub fn on(kit: TestKit, command_line: &[&str]) -> Self {
         std::fs::create_dir(kit.home().join("tmp")).unwrap();
-        let mut command = in_kit(BINARY, &kit);
-        command.arg("serve").args(arguments).env("TMPDIR", kit.home().join("tmp"));
+        let mut command = in_kit(command_line[0], &kit);
+        command.args(&command_line[1..]).env("TMPDIR", kit.home().join("tmp"));
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         Self { lines: BufReader::new(child.stdout.take().unwrap()).lines(), child, kit }
     }
@@ -126,6 +129,12 @@ impl Serve {
 
     pub async fn stream(&mut self) -> Stream {
         self.streams(1).await.into_values().next().unwrap()
+    }
+
+    /// The next line, after a request that has one reply.
+    pub async fn ask(&mut self, method: &str) -> Value {
+        self.send(json!({ "id": method, "method": method })).await;
+        self.next().await.unwrap()
     }
 
     pub async fn generate(&mut self, id: u64, params: Value, replies: impl IntoIterator<Item = Reply>) -> Stream {

@@ -94,3 +94,16 @@ async fn a_soak_with_leases_coming_and_going_ends_flat() {
         assert!(kib <= half_way_kib + slack && files <= half_way_files + 8, "{samples:?}");
     }
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn more_sessions_than_file_descriptors_wait_their_turn() {
+    let mut serve = Serve::on(TestKit::hosted().await.unwrap(), &["prlimit", "--nofile=160", BINARY, "serve"]);
+    serve.kit.model.respond_with(|_| say("Done.").pause(std::time::Duration::from_millis(200)));
+    for id in 0..200 {
+        serve.send(json!({ "id": id, "method": "generate", "params": request(&id.to_string(), [user("Go.")]) })).await;
+    }
+    for stream in serve.streams(200).await.into_values() {
+        assert_eq!(stream.message()["content"][0]["text"], "Done.");
+    }
+}

@@ -116,7 +116,7 @@ async fn a_skill_that_is_not_for_the_model_or_lacks_its_server_is_not_offered() 
 
 #[tokio::test]
 async fn a_skill_from_disk_completes_a_turn_and_only_a_reload_that_changes_entries_changes_the_epoch() {
-    let (kit, root) = (TestKit::start().await.unwrap(), tempdir().unwrap());
+    let (kit, root) = (TestKit::hosted().await.unwrap(), tempdir().unwrap());
     write(root.path(), "review/SKILL.md", skill_file("review", "Read the diff."));
     let (mut sources, toolbox) = load(&[root.path()]).await;
     let mut chat = Conversation::new(&kit.provider(), toolbox);
