@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use super::{
     machine::{Held, Last, Machine, Phase},
     options::Input,
+    stream::Response,
 };
 use crate::{
     content::Output,
@@ -138,9 +139,10 @@ fn after_message<'a>(thread: &Machine, ours: &Message, new: &'a [Arc<Entry>]) ->
             if added.iter().any(|entry| matches!(entry, Entry::Assistant(_) | Entry::Result(_))) {
                 return Err(Rebuild::LogChanged);
             }
-            // The rest of the response was written before these messages. Its calls must not run as if they answered
-            // them.
-            if !added.is_empty() && thread.stream.is_from_earlier_step() {
+            // The rest of a response was written without these messages, and so is Codex's retry of one that broke off.
+            // Their calls must not run as if they answered the messages.
+            let has_ended_whole = thread.stream.response == Response::Between && !thread.stream.is_from_earlier_step();
+            if !added.is_empty() && !has_ended_whole {
                 return Err(Rebuild::OutOfStep);
             }
             Ok(Continuation::Results { outputs, added })

@@ -7,4 +7,6 @@ mod proofs;
 mod properties;
 mod protocol;
 mod schemas;
+mod simulation;
 mod support;
+mod turn;

@@ -1,0 +1,10 @@
+//! Any ordering of item, callback, result, give-up, drop, interrupt and timeout: each callback gets one reply, each call
+//! has one owner, and a live history equals its rebuild.
+#![no_main]
+
+#[path = "../../tests/core/simulation/mod.rs"]
+mod simulation;
+
+libfuzzer_sys::fuzz_target!(|choices: &[u8]| {
+    simulation::run(choices);
+});
