@@ -102,10 +102,6 @@ impl SignInWatch {
         *lock(&self.state) != Watch::Current(FileStamp::of(&self.file))
     }
 
-    pub(crate) fn is_superseded(&self) -> bool {
-        *lock(&self.state) == Watch::Superseded
-    }
-
     /// The user is likely to change the sign-in now.
     pub(crate) fn expect_change(&self) {
         let is_needed = self.account.get().is_none_or(|account| account.kind() != AccountKind::NotNeeded);

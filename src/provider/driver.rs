@@ -168,7 +168,8 @@ impl<'a> Driver<'a> {
     /// Begins the step on the session's thread, if that can take it.
     async fn continue_on(&mut self, leased: &mut Leased) -> Result<Result<(), Rebuild>, Error> {
         let thread = &leased.thread;
-        if thread.connection.sign_in.is_superseded() {
+        let is_on_older_process = !Arc::ptr_eq(&thread.connection, &self.connection);
+        if is_on_older_process && thread.connection.sign_in.may_have_changed() {
             return Ok(Err(Rebuild::AccountChanged));
         }
         thread.stopped().await;

@@ -122,6 +122,24 @@ async fn a_title_is_generated_and_a_session_resumes_in_a_new_process() {
 }
 
 #[tokio::test]
+async fn a_system_prompt_that_changes_in_mid_session_keeps_the_thread() {
+    let mut harness = Harness::new().await;
+    let file = write(harness.kit.home(), "prompt", "The first rule.");
+    harness.patch(json!({
+        "insert": [{ "id": "prompt", "name": fixture("harness-prompt.mjs"), "config": { "file": file } }],
+    }));
+    harness.kit.model.script([say("One."), say("Two.")]);
+    let mut session = harness.session();
+    session.turn("Hello.").await;
+    fs::write(file, "The second rule.").unwrap();
+    session.turn("Again.").await;
+
+    assert!(harness.sent().messages("developer").last().unwrap().contains("The second rule."));
+    assert_eq!(harness.threads(), 1);
+    session.close(&harness).await;
+}
+
+#[tokio::test]
 async fn a_skill_added_in_mid_session_joins_the_enum() {
     let harness = Harness::new().await;
     let mut session = harness.session();

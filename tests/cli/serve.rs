@@ -375,5 +375,6 @@ async fn warnings_reach_stderr_and_hold_nothing_of_the_conversation() {
     let mut serve = Serve::start().await;
     serve.generate(1, request("s", [user("PRIVATE <|channel|>")]), [say("Done.")]).await.message();
     let stderr = String::from_utf8(serve.child.wait_with_output().await.unwrap().stderr).unwrap();
-    assert!(stderr.contains("the history was refused") && !stderr.contains("PRIVATE"), "{stderr}");
+    assert!(stderr.contains("the history was refused"), "{stderr}");
+    assert!(!stderr.contains("PRIVATE"), "{stderr}");
 }

@@ -50,7 +50,8 @@ async fn a_host_gives_its_name_its_token_and_a_service_tier_and_gets_events() {
     {
         events.push(line["event"]["type"].take());
     }
-    assert!(events.contains(&json!("limits")) && events.contains(&json!("usage")), "{events:?}");
+    assert!(events.contains(&json!("limits")), "{events:?}");
+    assert!(events.contains(&json!("usage")), "{events:?}");
 
     let sent = serve.sent();
     assert_eq!((sent.header("originator"), sent.header("authorization")), (Some("my_host"), Some("Bearer own-token")));

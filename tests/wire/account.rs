@@ -157,3 +157,11 @@ async fn a_service_that_refuses_summaries_is_asked_for_them_once() {
     host.turn([]).await;
     assert_eq!(host.requests(), 3);
 }
+
+#[tokio::test]
+async fn signed_in_with_no_network_a_step_fails_as_retryable() {
+    let mut host = Host::hosted(&[]).await;
+    host.kit.model = codex_dynamic_tools::testing::ScriptedModel::start().await.unwrap();
+    let error = host.try_step([]).await.unwrap_err();
+    assert_eq!(error.code(), "TRANSPORT", "{error}");
+}

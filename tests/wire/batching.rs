@@ -105,7 +105,8 @@ async fn a_result_that_a_script_printed_is_gone_once_the_host_redacts_it() {
     host.log = host.log.iter().map(redact).collect();
     host.turn([say("Again.")]).await;
     let sent = host.sent().body().to_string();
-    assert!(!sent.contains("SECRET") && ["[redacted]", "three"].iter().all(|text| sent.contains(text)));
+    assert!(!sent.contains("SECRET"));
+    assert!(["[redacted]", "three"].iter().all(|text| sent.contains(text)));
 }
 
 #[tokio::test]

@@ -285,7 +285,8 @@ async fn models_and_their_windows_come_from_codex() {
     let model = async |id| host.provider.model(id).await.unwrap().cloned();
     let direct = model(Some(DIRECT_MODEL)).await.unwrap();
     assert_eq!((direct.context_window, direct.abilities.tool_mode), (Some(272_000), ToolMode::Direct));
-    assert!(direct.abilities.tool_search && !direct.abilities.batches_in_scripts);
+    assert!(direct.abilities.tool_search);
+    assert!(!direct.abilities.batches_in_scripts);
     assert!(direct.efforts.contains(&"high".to_owned()) && direct.input_modalities.contains(&"image".to_owned()));
     assert_eq!(model(None).await.unwrap().abilities.tool_mode, ToolMode::CodeModeOnly);
     assert_eq!(model(Some("unknown")).await, None);

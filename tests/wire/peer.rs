@@ -130,7 +130,8 @@ async fn an_unreadable_item_or_status_fails_only_its_own_step() {
     let mut host = fake(json!({ "turns": [[item], [status], [delta("Fine.")]] })).await;
     for _ in 0..2 {
         let error = host.try_step([]).await.unwrap_err();
-        assert!(matches!(error, Error::Protocol(_)) && !error.is_retryable(), "{error:?}");
+        assert!(matches!(error, Error::Protocol(_)), "{error:?}");
+        assert!(!error.is_retryable(), "{error:?}");
     }
     assert_eq!(host.step([]).await.message.text(), "Fine.");
     assert_eq!(received(&host).iter().filter(|line| line["method"] == "(started)").count(), 1);

@@ -21,7 +21,8 @@ async fn no_feature_that_the_user_turns_on_changes_what_the_model_is_sent() {
     let names = off_by_default.filter_map(|line| line.split(' ').next());
     let names = names.filter(|name| !["use_agent_identity", "network_proxy", "rollout_budget"].contains(name));
     let settings: String = names.map(|name| format!("{name:?} = true\n")).collect();
-    assert!(settings.contains("multi_agent_v2") && settings.contains("token_budget"));
+    assert!(settings.contains("multi_agent_v2"));
+    assert!(settings.contains("token_budget"));
     append_config(&host.kit, &format!("[features]\n{settings}"));
 
     host.log.truncate(2);
@@ -64,7 +65,8 @@ async fn the_users_instruction_file_is_reported_once_for_each_thread() {
     host.turn([say("One.")]).await;
     assert!(host.sent().body().to_string().contains("Global."));
     let [report] = host.actions()[..] else { panic!("{:?}", host.actions()) };
-    assert!(report.kind == "instructions" && report.payload["path"].as_str().unwrap().ends_with("AGENTS.md"));
+    assert!(report.kind == "instructions");
+    assert!(report.payload["path"].as_str().unwrap().ends_with("AGENTS.md"));
     host.turn([say("Two.")]).await;
     assert!(host.actions().is_empty());
 }

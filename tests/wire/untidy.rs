@@ -95,7 +95,8 @@ async fn a_blocked_token_is_defused_after_one_refusal_and_stays_so() {
 
     goes_on(&mut host).await;
     assert_eq!((host.refusals(), reasoning(&host.sent())), (vec!["Request blocked.".to_owned()], vec!["Good."]));
-    assert!(host.sent().outputs()[0].contains("channel") && json!(host.log).to_string().contains(BLOCKED));
+    assert!(host.sent().outputs()[0].contains("channel"));
+    assert!(json!(host.log).to_string().contains(BLOCKED));
 }
 
 #[tokio::test]
@@ -108,7 +109,8 @@ async fn a_compaction_gets_through_with_a_result_that_is_larger_than_the_window(
 
     assert_eq!(host.compact([say("A summary.")]).await.unwrap().message.text(), "A summary.");
     let output = host.sent().outputs().remove(0);
-    assert!(output.starts_with("START") && output.ends_with("END"));
+    assert!(output.starts_with("START"));
+    assert!(output.ends_with("END"));
     assert_eq!(host.sent().messages("user"), ["Go.", "Summarise."]);
 }
 
