@@ -9,10 +9,11 @@ import { createInterface } from 'node:readline'
 import { setTimeout as sleep } from 'node:timers/promises'
 
 import { apply } from '../src/bin/codex-dynamic-tools/plugin.mjs'
+import { startExisting } from './existing.mjs'
 
 /**
- * @typedef {Record<string, any>} Json
- * @typedef {{ stream(options: Json): AsyncIterable<Json>, release(id: string): unknown, stop(): unknown }} Adapter
+ * @typedef {import('./existing.mjs').Json} Json
+ * @typedef {import('./existing.mjs').Adapter} Adapter
  * @typedef {Adapter & { home: string, route: string, state(item: Json): Json }} Subject
  * @typedef {{ wall: number, cpu: number }} Cost
  */
@@ -42,27 +43,8 @@ async function ours(codex, home) {
 }
 
 /** @param {string} _codex It brings its own. @param {string} home @returns {Promise<Adapter>} */
-async function existing(_codex, home) {
-  const names = ['dsh-llm-codex-app-server', '@deepseek-ai/cordis', '@deepseek-ai/dsh-subprocess-local']
-  const [plugin, cordis, subprocess] = await Promise.all(names.map(name => import(name)))
-  const context = new cordis.Context()
-  await context.plugin(subprocess.default)
-  const settings = { ...plugin.Config({}), modelProvider: 'scripted', env: { CODEX_HOME: home, HOME: home } }
-  const runner = new plugin.CodexAppServerRunner({
-    ...settings,
-    spawn: (/** @type {Json} */ spec) => context.subprocess.spawn(spec),
-  })
-  const adapter = new plugin.CodexAppServerAdapter({
-    ...settings,
-    runner,
-    resolveAttachments() {},
-    onCleanupError: console.error,
-  })
-  return {
-    stream: options => adapter.stream(options),
-    release: id => adapter.disposeSession(id),
-    stop: () => adapter.dispose(),
-  }
+function existing(_codex, home) {
+  return startExisting('scripted', { CODEX_HOME: home, HOME: home })
 }
 
 /** @param {typeof ours} kind @param {string} codex @param {string[]} flags @returns {Promise<Subject>} */

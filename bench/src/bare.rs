@@ -10,7 +10,7 @@ use std::{
 };
 
 use codex_dynamic_tools::{
-    catalog::Catalog,
+    catalog::{Catalog, Inventory, ToolSpec},
     harness::{Generate, Session},
     history::Log,
     provider::{Provider, Request},
@@ -47,22 +47,27 @@ impl Bare {
             .unwrap();
 
         let (spy, record) = (rig.kit.home().join("spy"), rig.kit.home().join("record"));
-        fs::write(&spy, "#!/bin/sh\ntee \"$RECORD\" | \"$REAL\" \"$@\"\n").unwrap();
+        fs::write(&spy, "#!/bin/sh\ntee -a \"$RECORD\" | \"$REAL\" \"$@\"\n").unwrap();
         fs::set_permissions(&spy, fs::Permissions::from_mode(0o700)).unwrap();
         let real = config.codex.replace(spy).unwrap();
         config.env.extend([("RECORD".into(), record.clone().into()), ("REAL".into(), real.into())]);
         let provider = Provider::new(config);
-        drop(
-            runtime.block_on(provider.step(Request::builder().log(&Log::new()).model(MODEL).build()).finish()).unwrap(),
-        );
-        runtime.block_on(provider.shutdown());
+        let tools = Inventory::new([ToolSpec::new("read", "", json!({ "type": "object" }))]);
+        let request = Request::builder().log(&Log::new()).tools(&tools).model(MODEL).build();
+        drop(runtime.block_on(provider.step(request).finish()).unwrap());
         let sent: Vec<Value> =
             fs::read_to_string(record).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         let params = |method: &str| sent.iter().find(|line| line["method"] == method).unwrap()["params"].clone();
 
+        // The library's own file goes with its process.
+        let mut thread_start = params("thread/start");
+        let catalog = rig.kit.home().join("bare-models.json");
+        fs::copy(thread_start["config"]["model_catalog_json"].as_str().unwrap(), &catalog).unwrap();
+        thread_start["config"]["model_catalog_json"] = json!(catalog);
+        runtime.block_on(provider.shutdown());
+
         let lines = BufReader::with_capacity(1 << 16, child.stdout.take().unwrap());
-        let mut bare =
-            Self { child, lines, line: String::new(), thread_start: params("thread/start"), threads: HashMap::new() };
+        let mut bare = Self { child, lines, line: String::new(), thread_start, threads: HashMap::new() };
         bare.request("initialize", &params("initialize").to_string());
         bare
     }

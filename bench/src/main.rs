@@ -6,6 +6,7 @@ mod measure;
 mod planning;
 mod rig;
 mod sources;
+mod spend;
 mod steps;
 mod subjects;
 
@@ -16,6 +17,8 @@ fn main() {
         ["planning"] => planning::run(),
         ["sources"] => sources::run(),
         ["steps", binary, request] => steps::run(binary, request),
+        ["hosted", binary, request] => steps::hosted(binary, request),
+        ["spend", binary, request, python] => spend::run(&spend::Setup { binary, request, python }),
         ["growth", binary] => steps::growth(binary),
         ["install", version] => println!("{}", codex_dynamic_tools::testing::install_codex(version).unwrap().display()),
         ["model"] => rig::serve_model(false),

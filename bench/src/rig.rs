@@ -1,6 +1,12 @@
 //! The scripted model, on threads of its own, and the Codex home that points at it.
 
-use std::{fs, io::Read, process::Command, sync::Arc, time::Duration};
+use std::{
+    fs,
+    io::{self, Read},
+    process::Command,
+    sync::Arc,
+    time::Duration,
+};
 
 use codex_dynamic_tools::{
     provider::Config,
@@ -29,9 +35,8 @@ pub struct Rig {
 impl Rig {
     /// `wide` gives the model a window for thousands of messages, which Codex would otherwise compact.
     pub fn start(wide: bool) -> Self {
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-        let kit = Arc::new(runtime.block_on(TestKit::start()).unwrap());
-        kit.model.respond_with(answer);
+        let rig = Self::on(TestKit::start());
+        let kit = &rig.kit;
         if wide {
             let printed = codex(&kit.config()).args(["debug", "models", "--bundled"]).output().unwrap().stdout;
             let models = serde_json::from_slice::<Value>(&printed).unwrap()["models"].take();
@@ -45,6 +50,18 @@ impl Rig {
             )
             .unwrap();
         }
+        rig
+    }
+
+    /// Codex's built-in provider, against the strict stand-in.
+    pub fn hosted() -> Self {
+        Self::on(TestKit::hosted())
+    }
+
+    fn on(kit: impl Future<Output = io::Result<TestKit>>) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let kit = Arc::new(runtime.block_on(kit).unwrap());
+        kit.model.respond_with(answer);
         Self { kit, _runtime: runtime }
     }
 }
@@ -59,7 +76,7 @@ pub fn codex(config: &Config) -> Command {
 pub fn serve_model(wide: bool) {
     let rig = Rig::start(wide);
     println!("{}", rig.kit.home().display());
-    let reader = std::thread::spawn(|| std::io::stdin().read_to_end(&mut Vec::new()));
+    let reader = std::thread::spawn(|| io::stdin().read_to_end(&mut Vec::new()));
     while !reader.is_finished() {
         std::thread::sleep(Duration::from_millis(100));
         rig.kit.model.take_requests();

@@ -116,8 +116,7 @@ struct Bench {
 }
 
 impl Bench {
-    fn start(binary: &str, wide: bool) -> Self {
-        let rig = Rig::start(wide);
+    fn start(binary: &str, rig: Rig) -> Self {
         Self { bare: Bare::start(&rig), library: Library::start(&rig), serve: Serve::start(&rig, binary), rig }
     }
 
@@ -167,7 +166,7 @@ pub fn run(binary: &str, request: &str) {
     let request: Value = serde_json::from_str(&std::fs::read_to_string(request).unwrap()).unwrap();
     heading(&["Work, in ms", "Bare", "Library", "`serve`", "Library CPU", "`serve` CPU"]);
 
-    let mut bench = Bench::start(binary, false);
+    let mut bench = Bench::start(binary, Rig::start(false));
     bench.compare(
         ["New session", "Warm step", "Tool round trip", "Step after a catalog change"],
         61,
@@ -203,7 +202,7 @@ pub fn run(binary: &str, request: &str) {
     println!("| 256 new sessions at once | | {library:.0} | {serve:.0} | {library_cpu:.0} | {serve_cpu:.0} |");
 
     drop(bench);
-    let mut bench = Bench::start(binary, true);
+    let mut bench = Bench::start(binary, Rig::start(true));
     bench.compare(["Round trip, 500 KB each way"], 15, &request, |subject, chat| {
         step(subject, chat, []);
         [round_trip(subject, chat, 500_000)]
@@ -228,12 +227,23 @@ pub fn run(binary: &str, request: &str) {
     });
 }
 
+/// The path that users take: the built-in provider, over a network with a round trip of 50 ms.
+pub fn hosted(binary: &str, request: &str) {
+    let request: Value = serde_json::from_str(&std::fs::read_to_string(request).unwrap()).unwrap();
+    heading(&["Work on the hosted path, in ms", "Bare", "Library", "`serve`", "Library CPU", "`serve` CPU"]);
+    let rig = Rig::hosted();
+    rig.kit.model.configure(|service| service.round_trip = Duration::from_millis(50));
+    Bench::start(binary, rig).compare(["New session", "Warm step", "Tool round trip"], 9, &request, |subject, chat| {
+        [step(subject, chat, []), step(subject, chat, [user("Again.")]), round_trip(subject, chat, 20)]
+    });
+}
+
 /// What a fresh `serve` spends on one large input, and on one of ten times the size.
 pub fn growth(binary: &str) {
     type Work = fn(&mut Serve, &mut Chat, usize) -> Cost;
     let works: [(&str, Work); 5] = [
         ("2000 messages", |serve, chat, times| step(serve, chat, history(2000 * times).chain([user("Go.")]))),
-        ("1 MB each way in a call", |serve, chat, times| round_trip(serve, chat, 1_000_000 * times)),
+        ("100 KB each way in a call", |serve, chat, times| round_trip(serve, chat, 100_000 * times)),
         ("A 1 MB image", |serve, chat, times| step(serve, chat, [image(times)])),
         ("10000 skills", |serve, chat, times| step(serve, chat, [catalog(10_000 * times)])),
         ("1000 tools", |serve, chat, times| {
