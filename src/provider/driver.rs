@@ -26,16 +26,22 @@ pub(super) async fn run(provider: &Provider, request: Request, events: Events) -
     let _turn_to_run = shared.running_steps.acquire().await;
 
     let connection = provider.connection().await?;
-    if shared.config.token_command.is_empty() && connection.is_signed_out().await {
-        connection.sign_in.expect_change();
-        return Err(Error::Auth("it has no sign-in".into()));
-    }
+    let check_sign_in = async {
+        if shared.config.token_command.is_empty() && connection.is_signed_out().await {
+            connection.sign_in.expect_change();
+            return Err(Error::Auth("it has no sign-in".into()));
+        }
+        Ok(())
+    };
+    let (_, mut model) =
+        tokio::try_join!(check_sign_in, provider.model_for_step(&connection, request.model.as_deref()))?;
     loop {
-        let mut driver = Driver::new(provider, Arc::clone(&connection), request.clone(), &seat, events.clone()).await?;
+        let mut driver = Driver::new(provider, Arc::clone(&connection), request.clone(), model, &seat, events.clone())?;
         match driver.run(&mut seat).await {
             Err(error @ Error::Refused { .. }) if driver.needs_refused_catalog() => {
                 tracing::warn!(%error, "Codex refused our entry for the model, so its own is used");
                 provider.refresh_models(Arc::clone(&connection)).await?;
+                model = provider.model_for_step(&connection, request.model.as_deref()).await?;
             }
             result => return result.map_err(|error| driver.explain(error)),
         }
@@ -63,14 +69,14 @@ pub(super) struct SharedPrefix {
 }
 
 impl<'a> Driver<'a> {
-    async fn new(
+    fn new(
         provider: &'a Provider,
         connection: Arc<Connection>,
         mut request: Request,
+        model: Option<&'a Model>,
         seat: &Seat<'_>,
         events: Events,
     ) -> Result<Self, Error> {
-        let model = provider.model_for_step(&connection, request.model.as_deref()).await?;
         if let Some(model) = model {
             // The plan holds for this model only, whatever becomes Codex's default meanwhile.
             request.model.get_or_insert_with(|| model.id.clone());

@@ -121,7 +121,10 @@ impl Provider {
         connection: Arc<Connection>,
     ) -> impl Future<Output = Result<(), Error>> + use<> {
         let shared = Arc::clone(&self.0);
-        detached(async move { shared.models.refresh(&connection, &shared.config).await })
+        detached(async move {
+            // A first step needs the account too, and each takes Codex several round trips.
+            tokio::join!(shared.models.refresh(&connection, &shared.config), connection.is_signed_out()).0
+        })
     }
 
     /// Who Codex is signed in as, with the plan's limits as they are now.
