@@ -32,6 +32,9 @@ pub const STEP_OUTPUT_BYTES: usize = 256 * MIB;
 /// Tools in one catalog.
 pub const TOOLS: usize = 100_000;
 
+/// MCP tools that are sent with every request. With more, all of them are deferred.
+pub const LISTED_MCP_TOOLS: usize = 100;
+
 /// Skills in one catalog.
 pub const SKILLS: usize = 250_000;
 

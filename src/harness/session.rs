@@ -7,8 +7,9 @@ use serde_json::{Value, value::RawValue};
 
 use super::{Failure, messages::HarnessMessage};
 use crate::{
-    catalog::{Inventory, ToolSpec},
+    catalog::{Exposure, Inventory, Policy, ToolSpec},
     history::{Entry, Log},
+    limits,
     protocol::expectation,
     provider::Request,
 };
@@ -71,8 +72,8 @@ pub struct Session {
 impl Session {
     /// The step for `generate`, whose messages follow the first `keep` of those that this session holds.
     ///
-    /// Harness checks arguments and runs approvals itself, so its tools are all direct and allowed. `maxTokens` is
-    /// accepted and has no effect, since Codex has no such setting.
+    /// Harness checks arguments and runs approvals itself, so its tools are all allowed. They are direct, but for
+    /// MCP tools past [a number](limits::LISTED_MCP_TOOLS). `maxTokens` is accepted and has no effect, since Codex has no such setting.
     ///
     /// # Errors
     ///
@@ -134,18 +135,24 @@ impl Session {
             #[serde(borrow)]
             parameters: Option<&'a RawValue>,
         }
+        if self.tools_json == json {
+            return Ok(());
+        }
+        let tools: Vec<Tool<'_>> = read(json, "the tool list")?;
+        let is_from_mcp = |name: &str| name.starts_with("mcp__");
+        let defers_mcp = tools.iter().filter(|tool| is_from_mcp(&tool.name)).count() > limits::LISTED_MCP_TOOLS;
         let spec = |Tool { name, description, parameters }| {
-            let spec = |schema| ToolSpec::new(name, description.unwrap_or_default(), schema);
+            let exposure = if defers_mcp && is_from_mcp(&name) { Exposure::DEFERRED } else { Exposure::DIRECT };
+            let policy = Policy::builder().exposure(exposure).build();
+            let spec = |schema| ToolSpec::new(name, description.unwrap_or_default(), schema).with_policy(policy);
             // Each schema by itself, so that one which nests too deeply does not sink the rest.
             match serde_json::from_str(parameters.map_or("{}", RawValue::get)) {
                 Ok(schema) => spec(schema),
                 Err(error) => spec(Value::Null).unusable(error.to_string()),
             }
         };
-        if self.tools_json != json {
-            self.tools = read::<Vec<Tool<'_>>>(json, "the tool list")?.into_iter().map(spec).collect();
-            json.clone_into(&mut self.tools_json);
-        }
+        self.tools = tools.into_iter().map(spec).collect();
+        json.clone_into(&mut self.tools_json);
         Ok(())
     }
 }

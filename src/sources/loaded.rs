@@ -42,7 +42,7 @@ pub struct Locations {
     #[builder(default = Duration::from_secs(30))]
     pub startup_timeout: Duration,
     /// With more MCP tools than this, all of them are deferred. The default is 100.
-    #[builder(default = 100)]
+    #[builder(default = crate::limits::LISTED_MCP_TOOLS)]
     pub defer_above: usize,
 }
 

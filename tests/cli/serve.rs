@@ -378,3 +378,20 @@ async fn warnings_reach_stderr_and_hold_nothing_of_the_conversation() {
     assert!(stderr.contains("the history was refused"), "{stderr}");
     assert!(!stderr.contains("PRIVATE"), "{stderr}");
 }
+
+#[tokio::test]
+async fn more_than_100_mcp_tools_are_found_by_search_and_called_by_their_own_names() {
+    let mut serve = Serve::start().await;
+    let mut params = request("s", [user("Go.")]);
+    let mcp =
+        (0..101).map(|n| json!({ "name": format!("mcp__many__tool{n}"), "description": format!("Finds kind{n}.") }));
+    params["tools"].as_array_mut().unwrap().extend(mcp);
+    let replies = [Reply::new().search("kind77"), Reply::new().call("mcp__many__tool77", json!({}))];
+    let message = serve.generate(1, params, replies).await.message();
+
+    assert_eq!(message["content"].as_array().unwrap().last().unwrap()["name"], "mcp__many__tool77");
+    let requests = serve.kit.model.requests();
+    assert!(requests[0].tool("deepseek_harness.read").is_some());
+    assert!(!requests[0].body().to_string().contains("tool77"));
+    assert!(requests[1].items().last().unwrap()["tools"].to_string().contains("tool77"));
+}
