@@ -1,15 +1,14 @@
 //! The loop for programs that want this crate to run their tools: step, dispatch, repeat.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use serde_json::json;
 
 use crate::{
-    catalog::{Abilities, Selection},
+    catalog::{Abilities, Inventory, Selection},
     content::{Content, Output, ToolResult},
     history::{Entry, Log},
-    provider::{Error, Event, Provider, Request},
-    tools::{ApprovalRequest, CallError, Toolbox},
+    provider::{Error, Event, Provider},
+    session::{Next, Session, Stepping},
+    tools::{ApprovalRequest, Arguments, CallError, Toolbox},
 };
 
 /// A session whose tools this crate runs.
@@ -30,15 +29,14 @@ pub struct Conversation {
     pub service_tier: Option<String>,
     /// Everything so far. Edit or compact it as you like: the next turn then rebuilds its thread.
     pub log: Log,
-    provider: Provider,
-    session: String,
+    /// It has the log only while a turn runs.
+    session: Session,
     observer: Box<dyn FnMut(&Event) + Send + Sync>,
 }
 
 impl Conversation {
     /// An empty conversation.
     pub fn new(provider: &Provider, toolbox: Toolbox) -> Self {
-        static CONVERSATIONS: AtomicU64 = AtomicU64::new(1);
         Self {
             toolbox,
             selection: Selection::default(),
@@ -46,8 +44,7 @@ impl Conversation {
             effort: None,
             service_tier: None,
             log: Log::new(),
-            provider: provider.clone(),
-            session: format!("codex-dynamic-tools/conversation/{}", CONVERSATIONS.fetch_add(1, Ordering::Relaxed)),
+            session: Session::new(provider),
             observer: Box::new(|_| ()),
         }
     }
@@ -55,15 +52,14 @@ impl Conversation {
     /// Sets the system prompt, and keeps the rest of the log.
     #[must_use]
     pub fn with_instructions(mut self, instructions: impl Into<String>) -> Self {
-        let body = self.log.body().iter().map(|entry| Entry::clone(entry));
-        self.log = [Entry::system(instructions)].into_iter().chain(body).collect();
+        self.log = self.log.under_instructions_of(&Log::from_iter([Entry::system(instructions)]));
         self
     }
 
-    /// Replaces the log, as with a saved one.
+    /// Replaces the log, as with a saved one. A system prompt that has been set is kept.
     #[must_use]
     pub fn with_log(mut self, log: Log) -> Self {
-        self.log = log;
+        self.log = log.under_instructions_of(&self.log);
         self
     }
 
@@ -81,9 +77,23 @@ impl Conversation {
     /// If a step fails. The prompt and every result so far stay in the log; [`run`](Conversation::run) tries again from
     /// there.
     pub async fn send(&mut self, prompt: impl Into<Content>) -> Result<String, Error> {
-        self.offer_skills();
-        self.log.push(Entry::User(vec![prompt.into()]));
+        self.log_prompt(prompt.into());
         self.run().await
+    }
+
+    /// As [`send`](Conversation::send), for a final answer that is a `T`.
+    ///
+    /// # Errors
+    ///
+    /// If a step fails, or with [`Error::InvalidAnswer`] if the model keeps giving something else.
+    pub async fn ask<T: Arguments>(&mut self, prompt: impl Into<Content>) -> Result<T, Error> {
+        self.log_prompt(prompt.into());
+        self.turn(Session::ask).await
+    }
+
+    fn log_prompt(&mut self, prompt: Content) {
+        self.offer_skills();
+        self.log.push(Entry::User(vec![prompt]));
     }
 
     /// Lets the model go on from the log as it stands: after a failure, or after entries that you pushed yourself.
@@ -92,37 +102,38 @@ impl Conversation {
     ///
     /// If a step fails. No tool that has a result in the log runs again.
     pub async fn run(&mut self) -> Result<String, Error> {
+        self.turn(Session::step).await
+    }
+
+    async fn turn<T: Send>(
+        &mut self,
+        step: for<'s> fn(&'s mut Session, &Inventory) -> Stepping<'s, T>,
+    ) -> Result<T, Error> {
         self.offer_skills();
+        self.session.selection.clone_from(&self.selection);
+        self.session.model.clone_from(&self.model);
+        self.session.effort.clone_from(&self.effort);
+        self.session.service_tier.clone_from(&self.service_tier);
+        let lent = Lent::new(&mut self.log, &mut self.session);
+
         loop {
-            let request = Request::builder()
-                .session(&self.session)
-                .log(&self.log)
-                .tools(self.toolbox.inventory())
-                .model_opt(self.model.clone())
-                .effort_opt(self.effort.clone())
-                .service_tier_opt(self.service_tier.clone())
-                .selection(self.selection.clone());
-            let mut step = self.provider.step(request.build());
-            while let Some(event) = step.next().await {
+            let mut stepping = step(lent.session, self.toolbox.inventory());
+            while let Some(event) = stepping.next().await {
                 (self.observer)(&event);
                 if let Event::Approval(approval) = event {
-                    let (method, details) = (approval.method().to_owned(), approval.details().clone());
-                    if self.toolbox.ask(ApprovalRequest::Native { method, details }).await == Some(true) {
+                    let question = ApprovalRequest::Native {
+                        request: approval.request(),
+                        method: approval.method().to_owned(),
+                        details: approval.details().clone(),
+                    };
+                    if self.toolbox.ask(question).await == Some(true) {
                         approval.approve();
                     }
                 }
             }
-
-            let outcome = step.finish().await?;
-            let answer = outcome.message.answer();
-            let abandoned = outcome.abandoned();
-            self.log.push(outcome.message);
-            if outcome.calls.is_empty() {
-                return Ok(answer);
-            }
-            tokio::select! {
-                () = self.toolbox.dispatch(outcome.calls, &mut self.log) => {}
-                () = abandoned => {}
+            match stepping.await? {
+                Next::Answer(answer) => return Ok(answer),
+                Next::Calls(pending) => pending.dispatch(&self.toolbox).await,
             }
         }
     }
@@ -156,9 +167,22 @@ impl Conversation {
     }
 }
 
-impl Drop for Conversation {
+/// A session that has a conversation's log, and gives it back however the turn ends.
+struct Lent<'a> {
+    home: &'a mut Log,
+    session: &'a mut Session,
+}
+
+impl<'a> Lent<'a> {
+    fn new(home: &'a mut Log, session: &'a mut Session) -> Self {
+        session.log = std::mem::take(home);
+        Self { home, session }
+    }
+}
+
+impl Drop for Lent<'_> {
     fn drop(&mut self) {
-        self.provider.release(&self.session);
+        *self.home = std::mem::take(&mut self.session.log);
     }
 }
 

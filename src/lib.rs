@@ -10,7 +10,8 @@
 //! | You want to | Use | Feature |
 //! |---|---|---|
 //! | Give Codex some Rust functions | [`tools`] and [`Conversation`] | `runtime`, the default |
-//! | Make Codex a model provider of a host that runs its own tools | [`provider`] and [`history`] | `runtime` |
+//! | Run your own tools, in a loop that the compiler checks | [`session`] and [`tool_set!`] | `runtime` |
+//! | Make Codex a model provider of a host that has its own log | [`provider`] and [`history`] | `runtime` |
 //! | Load skill folders, plugins and MCP servers | [`sources`] | `sources` |
 //! | Test on the real Codex without an account | [`testing`] | `testing` |
 //! | Keep your own transport, with no I/O and no tokio | [`catalog`], [`history`] and [`turn`] | none |
@@ -32,6 +33,8 @@ pub mod trajectory;
 pub mod turn;
 
 #[cfg(feature = "runtime")]
+pub mod answer;
+#[cfg(feature = "runtime")]
 mod client;
 #[cfg(feature = "runtime")]
 mod conversation;
@@ -39,12 +42,16 @@ mod conversation;
 pub mod harness;
 #[cfg(feature = "runtime")]
 pub mod provider;
+#[cfg(feature = "runtime")]
+pub mod session;
 #[cfg(feature = "sources")]
 pub mod sources;
 #[cfg(feature = "testing")]
 pub mod testing;
 #[cfg(feature = "runtime")]
 pub mod tools;
+#[cfg(feature = "runtime")]
+mod unique;
 
 #[cfg(feature = "runtime")]
 pub use conversation::Conversation;
@@ -56,6 +63,8 @@ mod manual {
     mod readme {}
     #[doc = include_str!("../docs/provider.md")]
     mod provider {}
+    #[doc = include_str!("../docs/session.md")]
+    mod session {}
     #[doc = include_str!("../docs/sources.md")]
     mod sources {}
     #[doc = include_str!("../docs/testing.md")]

@@ -20,6 +20,9 @@ pub const REFUSED_REQUESTS: u32 = 10;
 /// Requests that Codex may make for one model response while the service keeps failing.
 pub const FAILED_REQUESTS: u32 = 12;
 
+/// How often the model is asked for one typed answer, the first time included.
+pub const ANSWER_ATTEMPTS: u32 = 3;
+
 /// One image, before base64.
 pub const IMAGE_BYTES: usize = 32 * MIB;
 

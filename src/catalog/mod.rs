@@ -38,5 +38,7 @@ pub use skills::{Skill, SkillCatalog};
 pub use snapshot::Catalog;
 #[cfg(feature = "testing")]
 pub(crate) use snapshot::NAMESPACE_DESCRIPTION;
+#[cfg(feature = "runtime")]
+pub(crate) use spec::ArgumentType;
 pub use spec::{Inventory, ToolSpec};
 pub use surfaces::{Abilities, Callers, ToolMode, Visibility};

@@ -38,6 +38,7 @@ pub(super) struct Plan {
     /// Sorted by name.
     pub(super) skills: Vec<PlannedSkill>,
     pub(super) mode: Option<ToolMode>,
+    pub(super) warnings: Vec<String>,
 }
 
 pub(super) fn plan(
@@ -56,6 +57,7 @@ pub(super) fn plan(
     let mut rows: Vec<_> = inventory.tools.iter().map(|spec| admit(spec, inventory, &skills, selection)).collect();
     rows.sort_by(|(a, _), (b, _)| a.identity.mapped_name().cmp(b.identity.mapped_name()));
     refuse(ambiguities(&rows))?;
+    refuse(Vec::from_iter(misnamed_loader(inventory, offered)))?;
 
     let asked_by = |is_alias: bool| {
         rows.iter().filter(move |(tool, _)| tool.loads_skills == is_alias).filter_map(|(_, asked)| *asked)
@@ -79,7 +81,33 @@ pub(super) fn plan(
     if !tools.iter().any(|tool| tool.loads_skills && tool.is_declared()) {
         skills.iter_mut().for_each(|row| row.offered = false);
     }
-    Ok(Plan { tools, skills, mode })
+    let mut warnings = selection.unknown_names(inventory);
+    if skills.is_empty() && tools.iter().any(|tool| tool.loads_skills) {
+        let name = inventory.mapping.skill_tool();
+        warnings.push(format!(
+            "{name:?} is taken for the skill loader, and is not declared without skills; {OTHER_LOADER}"
+        ));
+    }
+    Ok(Plan { tools, skills, mode, warnings })
+}
+
+const OTHER_LOADER: &str = "if it is an ordinary tool, give `Mapping::with_skill_tool` another name";
+
+/// A loader under another name would load any skill, and an ordinary tool under the loader's would never be declared.
+fn misnamed_loader(inventory: &Inventory, offered: &[Skill]) -> Option<String> {
+    let named = |name| inventory.tools().find(|tool| tool.name() == name);
+    let loader_name = inventory.mapping.skill_tool();
+    let Some(loader) = named(loader_name) else {
+        let alias = inventory.mapping.mapped_name(loader_name);
+        return (!offered.is_empty() && inventory.tools().any(|tool| tool.name() == alias)).then(|| {
+            format!("{alias:?} is the model's name for the skill loader, so its skill would not be checked; name the tool {loader_name:?}")
+        });
+    };
+    let properties = loader.schema()["properties"].as_object();
+    let lacks_name = properties.is_some_and(|listed| !listed.is_empty() && !listed.contains_key("name"));
+    (lacks_name && offered.is_empty()).then(|| {
+        format!("{loader_name:?} is the name of the skill loader, and this tool takes no `name`; {OTHER_LOADER}")
+    })
 }
 
 fn refuse(faults: Vec<String>) -> Result<(), CatalogError> {

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, path::PathBuf};
 use serde::{Serialize, Serializer};
 use typed_builder::TypedBuilder;
 
-use super::{Skill, ToolSpec};
+use super::{Inventory, Skill, ToolSpec};
 
 /// Where a tool or a skill comes from.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -81,6 +81,27 @@ impl Selection {
         }
         let picked = self.sources.as_ref().is_none_or(|sources| sources.iter().any(|picked| picked.covers(source)));
         (!picked).then(|| format!("its source, {source}, is not selected"))
+    }
+
+    /// A sentence for each tool, source and server that is named here and is not in the inventory.
+    pub(super) fn unknown_names(&self, inventory: &Inventory) -> Vec<String> {
+        let mut unknown = Vec::new();
+        if let Some(names) = &self.tools {
+            let known: BTreeSet<_> = inventory.tools().map(ToolSpec::name).collect();
+            unknown.extend(
+                names.iter().filter(|name| !known.contains(name.as_str())).map(|name| format!("the tool {name:?}")),
+            );
+        }
+        for source in self.sources.iter().flatten() {
+            let mut known =
+                inventory.tools().map(ToolSpec::source).chain(inventory.skills.iter().map(|skill| &skill.source));
+            let is_running = matches!(source, Source::Server(name) if inventory.servers.contains(name));
+            if *source != Source::Host && !is_running && !known.any(|known| source.covers(known)) {
+                unknown.push(format!("the source `{source}`"));
+            }
+        }
+        unknown.extend(self.servers_down.difference(&inventory.servers).map(|name| format!("the server {name:?}")));
+        unknown.into_iter().map(|what| format!("the selection names {what}, which the host does not have")).collect()
     }
 
     /// Why the tool does not fit, if it does not.

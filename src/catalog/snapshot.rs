@@ -45,7 +45,7 @@ impl Catalog {
     ///
     /// # Errors
     ///
-    /// If tools share a name or have none, or if there are more tools or skills than the [limits](crate::limits) allow.
+    /// If tools share a name or have none, if the skill loader is misnamed, or if there are more tools or skills than the [limits](crate::limits) allow.
     pub fn plan(
         inventory: &Inventory,
         skills: &[Skill],
@@ -95,6 +95,11 @@ impl Catalog {
         &self.0.plan.skills
     }
 
+    /// What looks like a mistake of the host's: a name in the selection that nothing has, or a loader with no skills.
+    pub fn warnings(&self) -> &[String] {
+        &self.0.plan.warnings
+    }
+
     /// The row of the tool with this host name.
     pub fn tool(&self, host_name: &str) -> Option<&PlannedTool> {
         self.position(&self.mapping().mapped_name(host_name)).map(|index| &self.tools()[index])
@@ -124,12 +129,15 @@ fn declare(mapping: &Mapping, tools: &[PlannedTool]) -> Box<RawValue> {
         name: &'a str,
         description: String,
         input_schema: &'a RawValue,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        output_schema: Option<&'a serde_json::Value>,
         defer_loading: bool,
     }
 
     let functions = tools.iter().filter_map(|tool| {
         Some(Function {
             input_schema: &tool.declared()?.declared,
+            output_schema: tool.spec.output_schema(),
             name: tool.identity.mapped_name(),
             description: tool.description(),
             defer_loading: tool.visibility == Visibility::Deferred,
@@ -156,6 +164,7 @@ impl Serialize for Catalog {
         report.serialize_entry("toolMode", &self.tool_mode())?;
         report.serialize_entry("tools", self.tools())?;
         report.serialize_entry("skills", self.skills())?;
+        report.serialize_entry("warnings", self.warnings())?;
         report.serialize_entry("dynamicTools", self.declaration())?;
         report.end()
     }

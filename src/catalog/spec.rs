@@ -2,12 +2,14 @@
 
 use std::{
     collections::BTreeSet,
+    fmt,
     sync::{Arc, OnceLock},
 };
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Mapping, Policy, Selection, Skill, Source, schema::Projection};
+use super::{Approval, Mapping, Policy, Skill, Source, schema::Projection};
 
 /// A tool as the host describes it: a name, a description, a JSON Schema for its arguments, and a [`Policy`].
 #[derive(Debug, Clone)]
@@ -17,8 +19,29 @@ pub struct ToolSpec {
     schema: Value,
     policy: Policy,
     source: Source,
+    output_schema: Option<Value>,
+    /// Without one, [`Approval::Ask`] asks about every call.
+    condition: Option<Condition>,
+    argument_type: Option<ArgumentType>,
+    #[cfg(feature = "runtime")]
+    validator: OnceLock<Result<Arc<jsonschema::Validator>, String>>,
     /// Kept so that a change of skills or selection does not project every schema again.
     projection: OnceLock<Result<Projection, String>>,
+}
+
+/// Whether these arguments need approval.
+#[derive(Clone)]
+struct Condition(Arc<dyn Fn(&Value) -> bool + Send + Sync>);
+
+/// The Rust type that a tool's schema was derived from.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ArgumentType {
+    pub(crate) id: std::any::TypeId,
+    /// Whether arguments parse as it. The error lists what is wrong.
+    #[cfg(feature = "runtime")]
+    pub(crate) check: fn(&Value) -> Result<(), String>,
+    #[cfg(feature = "runtime")]
+    pub(crate) schema: fn() -> Value,
 }
 
 impl ToolSpec {
@@ -30,6 +53,11 @@ impl ToolSpec {
             schema,
             policy: Policy::default(),
             source: Source::Host,
+            output_schema: None,
+            condition: None,
+            argument_type: None,
+            #[cfg(feature = "runtime")]
+            validator: OnceLock::new(),
             projection: OnceLock::new(),
         }
     }
@@ -38,6 +66,27 @@ impl ToolSpec {
     #[must_use]
     pub fn with_policy(self, policy: Policy) -> Self {
         Self { policy, ..self }
+    }
+
+    /// Has every call [approved](Approval::Ask) before it runs.
+    #[must_use]
+    pub fn ask(mut self) -> Self {
+        self.policy.approval = Approval::Ask;
+        Self { condition: None, ..self }
+    }
+
+    /// Has a call approved before it runs if `needs_approval` holds for its arguments, or if they are not an `A`.
+    #[must_use]
+    pub fn ask_if<A: DeserializeOwned>(self, needs_approval: impl Fn(&A) -> bool + Send + Sync + 'static) -> Self {
+        let condition = move |arguments: &Value| A::deserialize(arguments).map_or(true, |typed| needs_approval(&typed));
+        Self { condition: Some(Condition(Arc::new(condition))), ..self.ask() }
+    }
+
+    /// Tells scripts the JSON Schema of the tool's JSON results. Nothing checks a result against it.
+    #[must_use]
+    pub fn with_output_schema(self, mut schema: Value) -> Self {
+        schema.sort_all_objects();
+        Self { output_schema: Some(schema), ..self }
     }
 
     /// Says where the tool comes from, for a [`Selection`](super::Selection) and for reports.
@@ -76,8 +125,35 @@ impl ToolSpec {
         self.projection.get_or_init(|| Projection::of(&self.schema)).as_ref().map_err(String::as_str)
     }
 
+    pub(super) fn output_schema(&self) -> Option<&Value> {
+        self.output_schema.as_ref()
+    }
+
+    /// Whether a call with these arguments must be put to an approver.
+    pub(crate) fn needs_approval(&self, arguments: &Value) -> bool {
+        self.policy.approval != Approval::Allow
+            && self.condition.as_ref().is_none_or(|condition| condition.0(arguments))
+    }
+}
+
+#[cfg(feature = "runtime")]
+impl ToolSpec {
+    pub(crate) fn with_argument_type(self, argument_type: ArgumentType) -> Self {
+        Self { argument_type: Some(argument_type), ..self }
+    }
+
+    pub(crate) fn argument_type(&self) -> Option<ArgumentType> {
+        self.argument_type
+    }
+
+    /// Compiled on first use. The projection comes first: it refuses what would cost a validator too much time or stack.
+    pub(crate) fn validator(&self) -> Result<&jsonschema::Validator, &str> {
+        self.projection()?;
+        let compiled = self.validator.get_or_init(|| super::schema::validate::compile(&self.schema).map(Arc::new));
+        compiled.as_deref().map_err(String::as_str)
+    }
+
     /// Keeps the tool out of every catalog, because of a fault in its schema that only a validator can find.
-    #[cfg(feature = "runtime")]
     pub(crate) fn unusable(self, reason: String) -> Self {
         Self { projection: OnceLock::from(Err(reason)), ..self }
     }
@@ -88,6 +164,20 @@ impl PartialEq for ToolSpec {
         std::ptr::eq(self, other)
             || (&self.name, &self.description, &self.policy, &self.source, &self.schema)
                 == (&other.name, &other.description, &other.policy, &other.source, &other.schema)
+                && (&self.output_schema, &self.condition) == (&other.output_schema, &other.condition)
+                && self.argument_type.map(|typed| typed.id) == other.argument_type.map(|typed| typed.id)
+    }
+}
+
+impl PartialEq for Condition {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Condition").finish_non_exhaustive()
     }
 }
 
@@ -129,7 +219,7 @@ impl Inventory {
 
     /// The skills that the model may load under this selection.
     #[cfg(feature = "runtime")]
-    pub(crate) fn offered_skills<'a>(&'a self, selection: &'a Selection) -> impl Iterator<Item = &'a Skill> {
+    pub(crate) fn offered_skills<'a>(&'a self, selection: &'a super::Selection) -> impl Iterator<Item = &'a Skill> {
         self.skills.iter().filter(|skill| !skill.host_only && selection.excludes_skill(skill, &self.servers).is_none())
     }
 

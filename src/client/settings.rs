@@ -158,6 +158,7 @@ impl ThreadSpec<'_> {
         let defaults = Settings {
             effort: user.model_reasoning_effort.clone().or_else(|| self.model?.default_effort.clone()),
             service_tier: user.service_tier.clone(),
+            output_schema: None,
         };
         let mut overrides = isolation(native, user);
         overrides.insert("features".to_owned(), self.features(features.table(user), connection).into());

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Route, arguments::Arguments};
 use crate::{
-    catalog::{Approval, Catalog, PlannedTool, Skill, ToolIdentity, ToolSpec},
+    catalog::{Catalog, PlannedTool, Skill, ToolIdentity, ToolSpec},
     content::{Output, ToolCall, ToolResult},
 };
 
@@ -19,17 +19,23 @@ use crate::{
 #[must_use = "the model waits for a result: call `finish`"]
 pub struct HarnessOwned<T>(pub(super) T);
 
-/// Proof that a checked call may run. Only this reaches a handler.
+/// Proof that a checked call has the host's approval, by its tool's policy or from an approver. It says nothing of the
+/// arguments: a [`Toolbox`](crate::tools::Toolbox) checks those before it runs the call.
 #[derive(Debug)]
 #[must_use = "the model waits for a result: call `finish`"]
-pub struct Approved<T>(T);
+pub struct Approved<T> {
+    call: T,
+    /// The toolbox approver that was asked, if one was.
+    #[cfg(feature = "runtime")]
+    pub(crate) approver: Option<u64>,
+}
 
 /// A checked call whose tool asks for approval.
 #[derive(Debug)]
 #[must_use = "the model waits for a result: call `approve` or `deny`"]
 pub struct Undecided<T>(T);
 
-/// What a tool's [`Approval`] says about a call.
+/// What a tool's [`Approval`](crate::catalog::Approval) says about a call. One that is denied never passes the gate.
 #[derive(Debug)]
 #[must_use = "the model waits for a result"]
 pub enum Verdict {
@@ -37,8 +43,6 @@ pub enum Verdict {
     Allowed(Approved<Call>),
     /// Someone must be asked.
     Ask(Undecided<Call>),
-    /// It may not run. This is its result.
-    Denied(ToolResult),
 }
 
 /// A call that has passed the gate. Each checked state dereferences to this, for reading only.
@@ -49,11 +53,12 @@ pub struct Call {
     pub(super) arguments: Arguments,
     pub(super) route: Option<Route>,
     pub(super) skill: Option<usize>,
+    pub(super) session: Option<String>,
 }
 
 /// Proof that a skill is in the catalog of the call that lent it. A skill loader takes one of these, never a string.
 #[derive(Debug, Clone, Copy)]
-pub struct CatalogEntry<'s>(&'s Skill);
+pub struct CatalogEntry<'s>(pub(crate) &'s Skill);
 
 impl<'s> CatalogEntry<'s> {
     /// The skill's name, as the catalog spells it.
@@ -83,7 +88,7 @@ impl Call {
         self.planned().spec()
     }
 
-    /// The arguments, as the gate read them. They have not been checked against the tool's schema.
+    /// The arguments, as the gate read them. The gate does not check them against the tool's schema.
     pub fn arguments(&self) -> &Value {
         &self.arguments.value
     }
@@ -96,6 +101,16 @@ impl Call {
     /// How the model made the call. `None` if the host's own code made it.
     pub fn route(&self) -> Option<Route> {
         self.route
+    }
+
+    /// The session whose step made the call, if its request named one.
+    pub fn session(&self) -> Option<&str> {
+        self.session.as_deref()
+    }
+
+    /// The plan of the step that made the call.
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
     }
 
     /// The call as a log holds it.
@@ -120,11 +135,16 @@ impl Call {
 impl HarnessOwned<Call> {
     /// Applies the approval policy that the call's catalog holds for its tool.
     pub fn verdict(self) -> Verdict {
-        match self.spec().policy().approval {
-            Approval::Allow => Verdict::Allowed(Approved(self.0)),
-            Approval::Ask => Verdict::Ask(Undecided(self.0)),
-            Approval::Deny => Verdict::Denied(self.0.deny(&"the host does not allow it.")),
+        if self.spec().needs_approval(self.arguments()) {
+            Verdict::Ask(Undecided(self.0))
+        } else {
+            Verdict::Allowed(Approved::new(self.0))
         }
+    }
+
+    #[cfg(feature = "runtime")]
+    pub(crate) fn in_session(self, session: Option<&str>) -> Self {
+        Self(Call { session: session.map(str::to_owned), ..self.0 })
     }
 
     /// Ends the call, and gives the log entry for its result. A host with approvals of its own calls this directly.
@@ -141,7 +161,19 @@ impl HarnessOwned<Call> {
 impl Undecided<Call> {
     /// The approver said yes.
     pub fn approve(self) -> Approved<Call> {
-        Approved(self.0)
+        Approved::new(self.0)
+    }
+
+    #[cfg(feature = "runtime")]
+    pub(crate) fn approve_as(self, approver: Option<u64>) -> Approved<Call> {
+        Approved { call: self.0, approver }
+    }
+
+    /// Spells out the defaults that the arguments' type would fill in, before anyone is asked.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn with_defaults(mut self, arguments: Value) -> Self {
+        self.0.arguments.value = arguments;
+        self
     }
 
     /// The approver said no, or there was none. The model is told the cause.
@@ -151,25 +183,33 @@ impl Undecided<Call> {
 }
 
 impl Approved<Call> {
+    fn new(call: Call) -> Self {
+        Self {
+            call,
+            #[cfg(feature = "runtime")]
+            approver: None,
+        }
+    }
+
     /// Ends the call, and gives the log entry for its result.
     pub fn finish(self, output: impl Into<Output>) -> ToolResult {
-        self.0.finish(output.into())
+        self.call.finish(output.into())
     }
 }
 
 macro_rules! read_as_call {
-    ($($state:ident),+) => {$(
+    ($($state:ident.$field:tt),+) => {$(
         impl std::ops::Deref for $state<Call> {
             type Target = Call;
 
             fn deref(&self) -> &Call {
-                &self.0
+                &self.$field
             }
         }
     )+};
 }
 
-read_as_call!(HarnessOwned, Undecided, Approved);
+read_as_call!(HarnessOwned.0, Undecided.0, Approved.call);
 
 /// Leaves out the arguments, so that a log line does not leak them.
 impl fmt::Debug for Call {

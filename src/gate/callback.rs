@@ -2,11 +2,14 @@
 
 use std::fmt;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Call, HarnessOwned, Proves, Refusal, Responder, arguments::Arguments};
 use crate::{
-    catalog::{Catalog, PlannedSkill, schema::Shape},
+    catalog::{
+        Approval, Catalog, PlannedSkill,
+        schema::{Shape, WRAPPER},
+    },
     protocol::{RAW_ITEM, RequestId, Strict, TOOL_CALL, ToolCallRequest},
 };
 
@@ -58,7 +61,7 @@ pub enum Owner {
     Skill(Unvalidated<SkillCall>),
     /// Not the host's.
     Codex(CodexOwned<Callback>),
-    /// The host's, but it came by a route that the plan forbids, or its arguments have no single reading.
+    /// The host's, but its tool is denied, it came by a route that the plan forbids, or its arguments have no single reading.
     Refused(Refusal),
 }
 
@@ -71,7 +74,20 @@ impl Unvalidated<Callback> {
         (Self(Callback { catalog, call_id, namespace, tool, arguments, flaw, route, event: TOOL_CALL }), responder)
     }
 
-    /// A call made by the host's own code. It passes the same checks as the model's, and may reach hidden tools.
+    /// A call whose name came from the model or from the log, as in a `batch` tool. It has the model's rights under this
+    /// catalog: it reaches no hidden or unselected tool, and no skill that is for the host alone.
+    pub fn relayed(call_id: impl Into<String>, host_name: &str, arguments: &Value, catalog: &Catalog) -> Self {
+        let tool = catalog.tool(host_name);
+        let is_wrapped = tool.is_some_and(|tool| tool.shape() == Shape::Wrapped);
+        let arguments = if is_wrapped { &json!({ WRAPPER: arguments }) } else { arguments };
+        // The model has whichever route the tool is open to.
+        let route = if tool.is_some_and(|tool| !tool.callers().model) { Route::Script } else { Route::Direct };
+        let Self(callback) = Self::from_host(call_id, host_name, arguments, catalog);
+        Self(Callback { route: Some(route), ..callback })
+    }
+
+    /// A call that the host's own code has decided on. It passes the same checks as the model's, and may reach hidden
+    /// tools. For a name that came from the model or the log, use [`relayed`](Self::relayed).
     pub fn from_host(call_id: impl Into<String>, host_name: &str, arguments: &Value, catalog: &Catalog) -> Self {
         let (namespace, tool) = (catalog.mapping().namespace(), catalog.mapping().mapped_name(host_name));
         let Self(callback) = Self::announced(&call_id.into(), Some(namespace), &tool, &arguments.to_string(), catalog);
@@ -121,6 +137,7 @@ impl Unvalidated<Callback> {
                 Some("a script may not call it; call it directly".to_owned())
             }
             (None, _) if !tool.callers().host => Some(tool.notes().join("; ")),
+            _ if tool.spec().policy().approval == Approval::Deny => Some("the host does not allow it".to_owned()),
             _ => None,
         };
         if let Some(cause) = forbidden {
@@ -137,7 +154,7 @@ impl Unvalidated<Callback> {
         }
         let Callback { catalog, call_id: id, arguments, route, event, .. } = callback;
         let arguments = arguments.for_host(shape);
-        let call = Call { catalog, position, id, arguments, route, skill: None };
+        let call = Call { catalog, position, id, arguments, route, skill: None, session: None };
         if loads_skills { Owner::Skill(Unvalidated(SkillCall(call, event))) } else { Owner::Host(HarnessOwned(call)) }
     }
 
@@ -198,6 +215,15 @@ impl<T> Unvalidated<T> {
         Self: Proves<HarnessOwned<Call>>,
     {
         super::proof::sealed::Is::peek(self).arguments()
+    }
+
+    /// Can never be called. It is here so that the compiler's error says how to get at the skill.
+    #[doc(hidden)]
+    pub fn skill(&self) -> Option<super::CatalogEntry<'_>>
+    where
+        Self: Proves<HarnessOwned<Call>>,
+    {
+        super::proof::sealed::Is::peek(self).skill()
     }
 }
 

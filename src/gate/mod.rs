@@ -5,7 +5,7 @@
 //!                                                  ├─ Unvalidated<SkillCall> ─ enum ─┬─ HarnessOwned<Call>, lends CatalogEntry<'s>
 //!                                                  │                                 └─ Refusal
 //!                                                  ├─ CodexOwned<Callback> ─ Refusal (a JSON-RPC error)
-//!                                                  └─ Refusal (ours, but by a forbidden route or with broken arguments)
+//!                                                  └─ Refusal (ours, but denied, by a forbidden route or with broken arguments)
 //!
 //! HarnessOwned<Call> ─ approval ─ Approved<Call> ─ handler ─ ToolResult (consumes the call)
 //! ```
@@ -58,5 +58,8 @@ pub(crate) use arguments::{as_declared, same_arguments};
 pub use call::{Approved, Call, CatalogEntry, HarnessOwned, Undecided, Verdict};
 pub use callback::{Callback, CodexOwned, Owner, Route, SkillCall, Unvalidated};
 pub use proof::Proves;
+#[cfg(feature = "runtime")]
+pub(crate) use proof::proves_itself;
+pub(crate) use proof::sealed;
 pub use refusal::Refusal;
 pub use responder::Responder;

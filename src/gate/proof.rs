@@ -9,8 +9,10 @@ use super::{Approved, Call, HarnessOwned};
     label = "a check is missing",
     note = "`Unvalidated<Callback>` and `Unvalidated<SkillCall>` become `HarnessOwned<Call>` with `.validate()`",
     note = "`HarnessOwned<Call>` becomes `Approved<Call>` with `toolbox.approve(call).await` or `.verdict()`",
-    note = "a `CodexOwned<Callback>` can only be refused, and a logged `ToolCall` never runs again",
-    note = "the host's own code starts a call with `toolbox.call(..)` or `Unvalidated::from_host(..)`"
+    note = "`Pending::answer` gives its handler a `Cleared<Call>`, and so does `.check_arguments()?.approve(..).await`",
+    note = "a `CodexOwned<Callback>` can only be refused, and a logged `ToolCall` is a record and not a call",
+    note = "for a name that came from the model or the log, use `toolbox.relay(..)` or `Unvalidated::relayed(..)`",
+    note = "only for a name that the host itself chose, use `toolbox.call(..)` or `Unvalidated::from_host(..)`"
 )]
 pub trait Proves<State>: sealed::Is<State> {}
 
@@ -24,9 +26,9 @@ pub(crate) mod sealed {
 macro_rules! proves_itself {
     ($($state:ty),+) => {$(
         #[diagnostic::do_not_recommend]
-        impl Proves<$state> for $state {}
+        impl $crate::gate::Proves<$state> for $state {}
 
-        impl sealed::Is<$state> for $state {
+        impl $crate::gate::sealed::Is<$state> for $state {
             fn proof(self) -> Self {
                 self
             }
@@ -37,5 +39,8 @@ macro_rules! proves_itself {
         }
     )+};
 }
+
+#[cfg(feature = "runtime")]
+pub(crate) use proves_itself;
 
 proves_itself!(HarnessOwned<Call>, Approved<Call>);

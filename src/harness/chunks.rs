@@ -77,14 +77,20 @@ impl Chunks {
         chunks.extend(outcome.usage.map(|usage| json!({ "type": "usage", "usage": usage })));
         // Without `blocks`: Harness drops the whole state if that list's length differs from its own count.
         let replay = json!({ "response": serde_json::to_value(outcome.message.replay).unwrap_or_default() });
-        chunks.push(json!({
+        let mut finish = json!({
             "type": "finish",
             "reason": { "kind": reason },
             "replayState": replay,
             "lease": outcome.lease,
             "stop": outcome.stop,
             "spent": outcome.spent,
-        }));
+        });
+        match outcome.structured {
+            Some(Ok(value)) => finish["output"] = value,
+            Some(Err(problems)) => finish["outputError"] = problems.to_string().into(),
+            None => {}
+        }
+        chunks.push(finish);
         chunks
     }
 

@@ -7,6 +7,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{Failure, messages::HarnessMessage};
 use crate::{
+    answer::AnswerSchema,
     catalog::{Exposure, Inventory, Policy, ToolSpec},
     history::{Entry, Log},
     limits,
@@ -23,6 +24,7 @@ pub struct Generate<'a> {
     model: Option<String>,
     reasoning_effort: Option<String>,
     service_tier: Option<String>,
+    output_schema: Option<Value>,
     system: Option<String>,
     #[serde(borrow)]
     tools: Option<&'a RawValue>,
@@ -108,11 +110,13 @@ impl Session {
             self.ends.push(self.log.len() - head);
         }
 
+        let output_schema = generate.output_schema.map(AnswerSchema::new).transpose();
         let request = Request::builder().log(&self.log).tools(&self.tools).session_opt(generate.session_id);
         Ok(request
             .model_opt(generate.model)
             .effort_opt(generate.reasoning_effort)
             .service_tier_opt(generate.service_tier)
+            .output_schema_opt(output_schema.map_err(|error| Failure::invalid(error.to_string()))?)
             .purpose_opt(generate.purpose)
             .build())
     }

@@ -88,6 +88,14 @@ impl Message {
         self.replay.as_ref().and_then(|state| state.final_answer(self)).unwrap_or_else(|| self.text())
     }
 
+    /// The last text of the [answer](Message::answer). A schema binds commentary too, which may have no phase to show it.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn last_answer(&self) -> String {
+        let answer = self.answer();
+        let last = self.texts().into_iter().rfind(|text| answer.ends_with(text));
+        last.map_or(answer, str::to_owned)
+    }
+
     pub(crate) fn texts(&self) -> Vec<&str> {
         let texts =
             self.blocks.iter().filter_map(|block| if let Block::Text(text) = block { Some(&**text) } else { None });
@@ -221,6 +229,15 @@ impl Log {
 
     pub(crate) fn skill_catalog(&self) -> Option<&SkillCatalog> {
         if let Entry::Skills(catalog) = &*self.entries[*self.catalogs.last()?] { Some(catalog) } else { None }
+    }
+
+    /// This log with the system prompt of `other`, if that has one.
+    #[cfg(feature = "runtime")]
+    pub(crate) fn under_instructions_of(&self, other: &Self) -> Self {
+        if other.head().is_empty() {
+            return self.clone();
+        }
+        other.head().iter().chain(self.body()).map(|entry| Entry::clone(entry)).collect()
     }
 
     /// The system entries that open the log.

@@ -51,6 +51,21 @@ pub(super) enum Answer<'a> {
     LeftToCodex,
 }
 
+static MISSING: LazyLock<Output> =
+    LazyLock::new(|| Output::failure("no result was recorded, so the tool may or may not have run."));
+
+/// The calls of the last message that have no result, and the results after it that answer none of them.
+#[cfg(feature = "runtime")]
+pub(crate) fn unpaired(entries: &[Arc<Entry>]) -> (Vec<&ToolCall>, Vec<&ToolResult>) {
+    let last = entries.iter().rposition(|entry| entry.message().is_some());
+    let calls = || last.and_then(|position| entries[position].message()).into_iter().flat_map(Message::calls);
+    let (outputs, rest) = pair(calls(), &entries[last.map_or(0, |position| position + 1)..]);
+    let missing = calls().zip(outputs).filter(|(_, output)| std::ptr::eq(*output, &*MISSING)).map(|(call, _)| call);
+    let stray =
+        rest.into_iter().filter_map(|entry| if let Entry::Result(result) = entry { Some(result) } else { None });
+    (missing.collect(), stray.collect())
+}
+
 /// Gives each call its result from the entries that follow it, and returns the entries that are left.
 ///
 /// A result only answers a call of the message before it, so a call id can be used again in another step.
@@ -58,9 +73,6 @@ pub(crate) fn pair<'a, 'c>(
     calls: impl Iterator<Item = &'c ToolCall>,
     following: &'a [Arc<Entry>],
 ) -> (Vec<&'a Output>, Vec<&'a Entry>) {
-    static MISSING: LazyLock<Output> =
-        LazyLock::new(|| Output::failure("no result was recorded, so the tool may or may not have run."));
-
     let mut waiting: HashMap<(&str, &str), VecDeque<usize>> = HashMap::new();
     let mut outputs = Vec::new();
     for (position, call) in calls.enumerate() {

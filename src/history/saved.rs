@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser::Serialize
 
 use super::{Block, Entry, Log, Message, ReplayState};
 use crate::{
-    catalog::{Mapping, SkillCatalog, ToolIdentity},
+    catalog::{Mapping, SkillCatalog},
     content::{Content, Output, ToolCall, ToolResult},
     gate::Unvalidated,
     protocol::expectation,
@@ -32,20 +32,6 @@ pub enum LoadError {
     /// The text is not a log of a format version that this release reads.
     #[error("this is not a saved log: {0}")]
     Malformed(String),
-    /// A saved tool's three names are not what the mapping makes of its host name.
-    #[error(
-        "entry {entry} of the log has the tool {:?} as {saved}, but this mapping makes it {expected}; \
-         load the log with the mapping that wrote it",
-        expected.host_name()
-    )]
-    Mapping {
-        /// The position of the entry.
-        entry: usize,
-        /// The namespace and mapped name that were saved.
-        saved: String,
-        /// What the mapping makes of the host name.
-        expected: ToolIdentity,
-    },
 }
 
 #[derive(Debug, Deserialize)]
@@ -69,8 +55,11 @@ enum SavedBlock {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct SavedTool {
-    namespace: String,
-    mapped_name: String,
+    /// These two say what the model was shown, and are not trusted.
+    #[serde(rename = "namespace")]
+    _namespace: String,
+    #[serde(rename = "mappedName")]
+    _mapped_name: String,
     host_name: String,
 }
 
@@ -80,7 +69,7 @@ impl Log {
     ///
     /// # Errors
     ///
-    /// If the text is not a saved log, or was written under another mapping.
+    /// If the text is not a saved log.
     pub fn from_json(json: &str, mapping: &Mapping) -> Result<Self, LoadError> {
         let saved = serde_json::from_str::<Unvalidated<SavedLog>>(json);
         saved.map_err(|error| LoadError::Malformed(expectation(&error)))?.validate(mapping)
@@ -93,6 +82,23 @@ impl Serialize for Log {
         log.serialize_field("version", &VERSION)?;
         log.serialize_field("entries", &self.iter().collect::<Vec<_>>())?;
         log.end()
+    }
+}
+
+/// Nothing implements this. It is a bound below, so that the compiler's error says how a log is loaded.
+#[diagnostic::on_unimplemented(
+    message = "a `Log` cannot be deserialised, since only a mapping makes its tools' identities",
+    note = "make the field an `Unvalidated<SavedLog>` and call `.validate(&mapping)`, or use `Log::from_json`"
+)]
+pub trait LoadsWithoutMapping<'de> {}
+
+#[doc(hidden)]
+impl<'de> Deserialize<'de> for Log
+where
+    Self: LoadsWithoutMapping<'de>,
+{
+    fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
+        unreachable!("nothing implements `LoadsWithoutMapping`")
     }
 }
 
@@ -118,39 +124,27 @@ fn known_version<'de, D: Deserializer<'de>>(version: D) -> Result<(), D::Error> 
 }
 
 impl Unvalidated<SavedLog> {
-    /// Makes each tool's identity again from its host name, and checks it against the saved one.
+    /// Makes each tool's identity again from its host name, so a log loads under any mapping, whichever ones wrote it.
     ///
     /// # Errors
     ///
-    /// If a saved namespace or mapped name differs: the log was edited, or written under another mapping.
+    /// None for format version 1, which deserialising has checked in full.
     pub fn validate(self, mapping: &Mapping) -> Result<Log, LoadError> {
-        let load = |(entry, saved)| {
-            let identify = |saved: SavedTool| {
-                let expected = mapping.identify(&saved.host_name);
-                if (expected.namespace(), expected.mapped_name()) == (&saved.namespace, &saved.mapped_name) {
-                    return Ok(expected);
-                }
-                Err(LoadError::Mapping { entry, saved: format!("{}.{}", saved.namespace, saved.mapped_name), expected })
-            };
-            let block = |saved| {
-                Ok(match saved {
-                    SavedBlock::Text(text) => Block::Text(text),
-                    SavedBlock::Reasoning(text) => Block::Reasoning(text),
-                    SavedBlock::Call { id, tool, arguments } => {
-                        Block::Call(ToolCall::new(id, identify(tool)?, arguments))
-                    }
-                })
-            };
-            Ok(match saved {
-                SavedEntry::System(text) => Entry::System(text),
-                SavedEntry::User(content) => Entry::User(content),
-                SavedEntry::Assistant { blocks, replay } => {
-                    Message::new(blocks.into_iter().map(block).collect::<Result<_, _>>()?, replay).into()
-                }
-                SavedEntry::Result { id, tool, output } => ToolResult::new(id, identify(tool)?, output).into(),
-                SavedEntry::Skills(catalog) => catalog.into(),
-            })
+        let identify = |saved: SavedTool| mapping.identify(&saved.host_name);
+        let block = |saved| match saved {
+            SavedBlock::Text(text) => Block::Text(text),
+            SavedBlock::Reasoning(text) => Block::Reasoning(text),
+            SavedBlock::Call { id, tool, arguments } => Block::Call(ToolCall::new(id, identify(tool), arguments)),
         };
-        self.0.0.into_iter().enumerate().map(load).collect()
+        let load = |saved| match saved {
+            SavedEntry::System(text) => Entry::System(text),
+            SavedEntry::User(content) => Entry::User(content),
+            SavedEntry::Assistant { blocks, replay } => {
+                Message::new(blocks.into_iter().map(block).collect(), replay).into()
+            }
+            SavedEntry::Result { id, tool, output } => ToolResult::new(id, identify(tool), output).into(),
+            SavedEntry::Skills(catalog) => catalog.into(),
+        };
+        Ok(self.0.0.into_iter().map(load).collect())
     }
 }

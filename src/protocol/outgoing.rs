@@ -83,6 +83,9 @@ pub(crate) enum ThreadRequest<'a> {
         effort: Option<&'a str>,
         #[serde(skip_serializing_if = "Option::is_none")]
         service_tier: Option<Option<&'a str>>,
+        /// This holds for one turn.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        output_schema: Option<&'a serde_json::Value>,
         /// A fork starts with the local environment, whatever its settings say.
         #[serde(skip_serializing_if = "Option::is_none")]
         environments: Option<[(); 0]>,

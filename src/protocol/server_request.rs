@@ -1,6 +1,6 @@
 //! Codex's own requests, other than a tool call, and the answers to each.
 
-use std::time::SystemTime;
+use std::{path::PathBuf, time::SystemTime};
 
 use serde_json::{Value, json};
 
@@ -9,6 +9,57 @@ use super::{RequestId, error_line, result_line};
 const COMMAND: &str = "item/commandExecution/requestApproval";
 const FILE_CHANGE: &str = "item/fileChange/requestApproval";
 const PERMISSIONS: &str = "item/permissions/requestApproval";
+
+/// What Codex asks permission for. It may leave out any detail.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NativeRequest {
+    /// To run a command outside its sandbox.
+    #[non_exhaustive]
+    Command {
+        /// The command line.
+        command: Option<String>,
+        /// The folder that it would run in.
+        folder: Option<PathBuf>,
+        /// The model's reason.
+        reason: Option<String>,
+    },
+    /// To change files.
+    #[non_exhaustive]
+    FileChange {
+        /// A folder under which it wants to write from now on.
+        folder: Option<PathBuf>,
+        /// The model's reason.
+        reason: Option<String>,
+    },
+    /// To widen its sandbox.
+    #[non_exhaustive]
+    Permissions {
+        /// What it wants, in Codex's format.
+        permissions: Value,
+        /// The folder that it works in.
+        folder: Option<PathBuf>,
+        /// The model's reason.
+        reason: Option<String>,
+    },
+}
+
+impl NativeRequest {
+    /// `method` is one for which [`is_approval`] holds.
+    pub(crate) fn read(method: &str, params: &Value) -> Self {
+        let text = |field: &str| params[field].as_str().map(str::to_owned);
+        let reason = text("reason");
+        match method {
+            COMMAND => Self::Command { command: text("command"), folder: text("cwd").map(PathBuf::from), reason },
+            FILE_CHANGE => Self::FileChange { folder: text("grantRoot").map(PathBuf::from), reason },
+            _ => Self::Permissions {
+                permissions: params["permissions"].clone(),
+                folder: text("cwd").map(PathBuf::from),
+                reason,
+            },
+        }
+    }
+}
 
 pub(crate) fn is_approval(method: &str) -> bool {
     matches!(method, COMMAND | FILE_CHANGE | PERMISSIONS)

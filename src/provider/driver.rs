@@ -2,12 +2,11 @@
 
 use std::{sync::Arc, time::Instant};
 
-use serde_json::json;
-
 use super::{
     Error, Event, Lease, Model, Outcome, Provider, Rebuild, Request, images,
     plans::Plan,
     pool::{Leased, Seat},
+    reports,
     step::Events,
 };
 use crate::{
@@ -15,7 +14,6 @@ use crate::{
     client::{Connection, Purpose, Thread, ThreadSpec},
     content::Images,
     history::{Entry, Log},
-    trajectory::CodexAction,
     turn::{Carry, Effect, Finished, Input, Repair, Settings},
 };
 
@@ -103,6 +101,8 @@ impl<'a> Driver<'a> {
 
     async fn run(&mut self, seat: &mut Seat<'_>) -> Result<Outcome, Error> {
         seat.find_thread(&self.request.log, |thread| self.is_own_thread(thread));
+        let has_new_warnings =
+            seat.leased.as_ref().is_none_or(|leased| leased.plan.catalog.warnings() != self.plan.catalog.warnings());
         let continued = match &mut seat.leased {
             Some(leased) => self.continue_on(leased).await?,
             None => Err(Rebuild::NoThread),
@@ -114,6 +114,10 @@ impl<'a> Driver<'a> {
             Err(reason) => Lease::Rebuilt(reason),
         };
         self.announce(lease);
+        reports::of_log(&self.request.log).for_each(|report| self.emit(Event::Action(report)));
+        if has_new_warnings && self.request.purpose.is_none() {
+            self.plan.catalog.warnings().iter().for_each(|warning| self.emit(Event::Action(reports::of_plan(warning))));
+        }
         if continued.is_err() {
             self.rebuild(seat, None).await?;
         }
@@ -162,7 +166,11 @@ impl<'a> Driver<'a> {
     }
 
     fn settings(&self) -> Settings {
-        Settings { effort: self.request.effort.clone(), service_tier: self.request.service_tier.clone() }
+        Settings {
+            effort: self.request.effort.clone(),
+            service_tier: self.request.service_tier.clone(),
+            output_schema: self.request.output_schema.as_ref().map(|schema| Arc::clone(schema.strict())),
+        }
     }
 
     /// Whether a request without a session id can continue this thread.
@@ -222,9 +230,7 @@ impl<'a> Driver<'a> {
         begun.map_err(|_| thread.connection.failure())?;
         if self.request.purpose.is_none() && self.provider.0.config.native_tools.is_none() {
             for file in &thread.instruction_files {
-                let message = format!("Codex adds {} to the prompt, and has no setting against that", file.display());
-                let payload = json!({ "message": message, "path": file.to_string_lossy() });
-                self.emit(Event::Action(CodexAction::diagnostic("instructions", "thread/start", payload)));
+                self.emit(Event::Action(reports::of_instruction_file(file)));
             }
         }
         seat.leased = Some(Leased { thread, plan: Arc::clone(&self.plan) });
@@ -262,7 +268,12 @@ impl<'a> Driver<'a> {
     fn outcome(&self, finished: Finished, lease: Lease, thread: &Thread) -> Outcome {
         let Finished { message, calls, stop, usage, spent } = finished;
         let catalog = self.plan.catalog.clone();
-        Outcome { message, calls, stop, usage, spent, lease, catalog, abandoned: thread.abandoned() }
+        let calls: Vec<_> = calls.into_iter().map(|call| call.in_session(self.request.session.as_deref())).collect();
+        let structured = match &self.request.output_schema {
+            Some(schema) if calls.is_empty() => Some(schema.read(&message.last_answer())),
+            _ => None,
+        };
+        Outcome { message, calls, structured, stop, usage, spent, lease, catalog, abandoned: thread.abandoned() }
     }
 
     /// Adds what the connection knows to an error, and prepares for what the user is likely to do about it.

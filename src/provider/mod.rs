@@ -27,8 +27,14 @@
 //!         break;
 //!     }
 //!     for call in outcome.calls {
-//!         let output = run(call.tool().host_name(), call.arguments());
-//!         log.push(call.finish(output));
+//!         let approved = async { call.check_arguments()?.approve(async |_request| false).await };
+//!         log.push(match approved.await {
+//!             Ok(call) => {
+//!                 let output = run(call.tool().host_name(), call.arguments());
+//!                 call.finish(output)
+//!             }
+//!             Err(refused) => refused,
+//!         });
 //!     }
 //! }
 //! # Ok(()) }
@@ -41,6 +47,7 @@ mod launcher;
 mod models;
 mod plans;
 mod pool;
+mod reports;
 mod request;
 mod sockets;
 mod step;
@@ -51,5 +58,8 @@ pub use step::{Outcome, Step};
 
 pub use crate::{
     client::{Account, AccountKind, Batching, Config, Login, LoginFlow, Model, Status},
-    turn::{Cause, Error, Event, Lease, LimitWindow, Limits, NativeApproval, Rebuild, Spent, Stop, TextPhase, Usage},
+    turn::{
+        Cause, Error, Event, Lease, LimitWindow, Limits, NativeApproval, NativeRequest, Rebuild, Spent, Stop,
+        TextPhase, Usage,
+    },
 };

@@ -6,6 +6,7 @@ use futures_util::{FutureExt, TryFutureExt, future::BoxFuture};
 use typed_builder::TypedBuilder;
 
 use crate::{
+    answer::AnswerSchema,
     catalog::{Inventory, Selection},
     content::Image,
     history::Log,
@@ -35,6 +36,10 @@ pub struct Request {
     /// One of the model's [service tiers](super::Model::service_tiers). A change applies as one of the effort does.
     #[builder(default, setter(into, strip_option(fallback = service_tier_opt)))]
     pub(super) service_tier: Option<String>,
+    /// The schema of the turn's final answer, which is then in [`Outcome::structured`](super::Outcome::structured). Give it
+    /// with every step of the turn.
+    #[builder(default, setter(strip_option(fallback = output_schema_opt)))]
+    pub(super) output_schema: Option<AnswerSchema>,
     /// Which tools fit this step. By default, all of them.
     #[builder(default)]
     pub(super) selection: Selection,

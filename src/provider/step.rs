@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Error, Event, Lease, Spent, Stop, Usage};
 use crate::{
+    answer::InvalidAnswer,
     catalog::Catalog,
     gate::{Call, HarnessOwned},
     history::Message,
@@ -27,6 +28,9 @@ pub struct Outcome {
     pub message: Message,
     /// The calls, in the model's order. With none, the turn is over.
     pub calls: Vec<HarnessOwned<Call>>,
+    /// The final answer as a value of the request's `output_schema`, or what is wrong with it. `None` without a schema, and
+    /// while there are calls.
+    pub structured: Option<Result<serde_json::Value, InvalidAnswer>>,
     /// Why the step ended. An answer may have been cut off.
     pub stop: Stop,
     /// The tokens of the step's last model request, which is the size of the context. `None` if it made none.

@@ -61,6 +61,12 @@ impl Rules {
             }
         }
 
+        if let Some(schema) = request.body()["text"]["format"].get("schema")
+            && let Some(problem) = root_schema_problem(schema).or_else(|| strictness_problem(schema))
+        {
+            return refuse("invalid_json_schema", format!("Invalid schema for response_format: {problem}."));
+        }
+
         let input = list(&request.body()["input"]);
         for (position, item) in input.iter().enumerate() {
             check_fields(position, item)?;
@@ -225,8 +231,33 @@ fn schema_problem(schema: &Value) -> Option<String> {
     if schema["type"] == "array" && schema.get("items").is_none() {
         return Some("array schema missing items".to_owned());
     }
+    subschemas(schema).find_map(schema_problem)
+}
+
+/// What keeps a schema out of the subset that an answer's schema must be in.
+fn strictness_problem(schema: &Value) -> Option<String> {
+    let keywords = schema.as_object()?;
+    let properties = schema["properties"].as_object().map_or(0, |properties| properties.len());
+    if let Some(keyword) =
+        ["oneOf", "allOf", "not", "prefixItems"].iter().find(|keyword| keywords.contains_key(**keyword))
+    {
+        Some(format!("'{keyword}' is not permitted"))
+    } else if keywords.contains_key("$ref") && keywords.len() > 1 {
+        Some("$ref cannot have keywords beside it".to_owned())
+    } else if ["type", "$ref", "anyOf"].iter().all(|keyword| !keywords.contains_key(*keyword)) {
+        Some("schema must have a 'type' key".to_owned())
+    } else if schema["type"] == "object" && schema["additionalProperties"] != false {
+        Some("'additionalProperties' is required to be supplied and to be false".to_owned())
+    } else if list(&schema["required"]).len() < properties {
+        Some("'required' is required to be an array including every key in properties".to_owned())
+    } else {
+        subschemas(schema).find_map(strictness_problem)
+    }
+}
+
+fn subschemas(schema: &Value) -> impl Iterator<Item = &Value> {
     let tables = ["properties", "$defs"].into_iter().filter_map(|keyword| schema[keyword].as_object());
     let branches = ["anyOf", "oneOf", "allOf"].into_iter().flat_map(|keyword| list(&schema[keyword]));
     let single = ["items", "additionalProperties"].into_iter().filter_map(|keyword| schema.get(keyword));
-    tables.flat_map(|table| table.values()).chain(branches).chain(single).find_map(schema_problem)
+    tables.flat_map(|table| table.values()).chain(branches).chain(single)
 }

@@ -3,17 +3,16 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
-use jsonschema::Validator;
 use serde_json::Value;
 
-use super::{Arguments, IntoOutput, Permit, Tool, closed::schema_of, validate};
+use super::{Arguments, Context, IntoOutput, Permit, Tool, Toolbox, checked::invalid};
 use crate::{
-    catalog::{Approval, Exposure, Policy, ToolSpec},
-    content::Output,
+    catalog::{Approval, Exposure, Policy, ToolSpec, schema::validate},
+    content::{Output, ToolError},
     gate::{Approved, Call},
 };
 
-pub(super) type Handler = Arc<dyn for<'a> Fn(&'a Approved<Call>) -> BoxFuture<'a, Output> + Send + Sync>;
+pub(super) type Handler = Arc<dyn for<'a> Fn(&'a Approved<Call>, &'a Toolbox) -> BoxFuture<'a, Output> + Send + Sync>;
 
 /// A tool's specification bound to its handler, so that the model cannot choose by one contract while the host runs
 /// another. Cheap to clone.
@@ -23,15 +22,13 @@ pub(super) type Handler = Arc<dyn for<'a> Fn(&'a Approved<Call>) -> BoxFuture<'a
 #[derive(Clone)]
 pub struct BoundTool {
     pub(super) spec: Arc<ToolSpec>,
-    /// `None` if the schema is unusable, in which case no catalog lets a call through.
-    validator: Option<Arc<Validator>>,
     pub(super) handler: Handler,
 }
 
 /// A tool from an async function or a closure. The schema comes from its argument type, and is enforced before it runs.
 ///
-/// The handler may return a string, JSON, an image or a `Result` of those. To use `?`, make it a named function, whose
-/// return type says what the error is. A tool without arguments takes `()`.
+/// The handler may return a string, JSON, an image or a `Result` of those. A tool without arguments takes `()`. For a closure
+/// that needs shared state, its call or `?`, use [`tool_with`].
 ///
 /// ```
 /// use codex_dynamic_tools::{catalog::Approval, content::ToolError, tools::tool};
@@ -57,7 +54,37 @@ where
     A: Arguments,
     F: Future<Output: IntoOutput> + Send + 'static,
 {
-    BoundTool::typed(ToolSpec::new(name, description, schema_of::<A>()), move |args, _| handler(args).map(Into::into))
+    BoundTool::typed(ToolSpec::of::<A>(name, description), move |args, _, _| handler(args).map(Into::into).boxed())
+}
+
+/// As [`tool`], for a closure that gets a [`Context`] with `state` and its call, and that can use `?`.
+///
+/// ```
+/// use std::sync::Mutex;
+///
+/// use codex_dynamic_tools::tools::tool_with;
+///
+/// let add = tool_with("add", "Adds to the total.", Mutex::new(0), |number: String, total| async move {
+///     *total.lock().unwrap() += number.parse::<i64>()?;
+///     Ok(format!("Added, in call {}.", total.call_id()))
+/// });
+/// ```
+pub fn tool_with<S, A, R, F>(
+    name: impl Into<String>,
+    description: impl Into<String>,
+    state: S,
+    handler: impl Fn(A, Context<S>) -> F + Send + Sync + 'static,
+) -> BoundTool
+where
+    S: Send + Sync + 'static,
+    A: Arguments,
+    R: IntoOutput + 'static,
+    F: Future<Output = Result<R, ToolError>> + Send + 'static,
+{
+    let state = Arc::new(state);
+    BoundTool::typed(ToolSpec::of::<A>(name, description), move |args, call, toolbox| {
+        handler(args, Context::new(Arc::clone(&state), call, toolbox)).map(Into::into).boxed()
+    })
 }
 
 impl BoundTool {
@@ -68,7 +95,7 @@ impl BoundTool {
     where
         F: Future<Output: IntoOutput> + Send + 'static,
     {
-        Self::new(spec, Arc::new(move |call| handler(call.arguments().clone()).map(Into::into).boxed()))
+        Self::new(spec, Arc::new(move |call, _| handler(call.arguments().clone()).map(Into::into).boxed()))
     }
 
     /// Sets [where the model may reach the tool](Policy::exposure).
@@ -87,6 +114,18 @@ impl BoundTool {
     #[must_use]
     pub fn approval(self, approval: Approval) -> Self {
         self.change(|policy| policy.approval = approval)
+    }
+
+    /// Has a call approved before it runs [if this holds](ToolSpec::ask_if) for its arguments.
+    #[must_use]
+    pub fn ask_if<A: Arguments>(self, needs_approval: impl Fn(&A) -> bool + Send + Sync + 'static) -> Self {
+        self.change_spec(|spec| spec.ask_if(needs_approval))
+    }
+
+    /// Tells scripts that its [JSON results](Output::json) have this type.
+    #[must_use]
+    pub fn returns<T: schemars::JsonSchema>(self) -> Self {
+        self.change_spec(ToolSpec::returns::<T>)
     }
 
     /// Lets its calls [overlap with others](Policy::parallel).
@@ -110,7 +149,11 @@ impl BoundTool {
     fn change(self, change: impl FnOnce(&mut Policy)) -> Self {
         let mut policy = self.spec.policy().clone();
         change(&mut policy);
-        Self { spec: Arc::new(Arc::unwrap_or_clone(self.spec).with_policy(policy)), ..self }
+        self.change_spec(|spec| spec.with_policy(policy))
+    }
+
+    fn change_spec(self, change: impl FnOnce(ToolSpec) -> ToolSpec) -> Self {
+        Self { spec: Arc::new(change(Arc::unwrap_or_clone(self.spec))), ..self }
     }
 
     /// The specification.
@@ -118,42 +161,34 @@ impl BoundTool {
         &self.spec
     }
 
-    pub(super) fn new(spec: ToolSpec, handler: Handler) -> Self {
-        // The projection comes first: it refuses what would cost a validator too much time or stack.
-        let (spec, validator) = match spec.projection().map(|_| validate::compile(spec.schema())) {
-            Ok(Ok(validator)) => (spec, Some(Arc::new(validator))),
-            Ok(Err(cause)) => (spec.unusable(cause), None),
-            Err(_) => (spec, None),
-        };
-        Self { spec: Arc::new(spec), validator, handler }
+    pub(super) fn new(mut spec: ToolSpec, handler: Handler) -> Self {
+        if let Err(cause) = spec.validator().map_err(str::to_owned) {
+            spec = spec.unusable(cause);
+        }
+        Self { spec: Arc::new(spec), handler }
     }
 
-    fn typed<A: Arguments, F>(spec: ToolSpec, handler: impl Fn(A, &Call) -> F + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = Output> + Send + 'static,
-    {
+    fn typed<A: Arguments>(
+        spec: ToolSpec,
+        handler: impl for<'a> Fn(A, &'a Call, &'a Toolbox) -> BoxFuture<'a, Output> + Send + Sync + 'static,
+    ) -> Self {
         Self::new(
             spec,
-            Arc::new(move |call| match validate::parse(call.arguments()) {
-                Ok(args) => handler(args, call).boxed(),
-                Err(failure) => std::future::ready(failure).boxed(),
+            Arc::new(move |call, toolbox| match validate::parse(call.arguments()) {
+                Ok(args) => handler(args, call, toolbox),
+                Err(problems) => std::future::ready(invalid(&problems)).boxed(),
             }),
         )
-    }
-
-    pub(super) fn check(&self, call: &Call) -> Result<(), Output> {
-        let validator = self.validator.as_ref().ok_or_else(|| Output::failure("the tool's schema is unusable."))?;
-        validate::check(validator, call.arguments())
     }
 }
 
 impl<T: Tool> From<T> for BoundTool {
     fn from(tool: T) -> Self {
-        let spec = ToolSpec::new(T::NAME, T::DESCRIPTION, schema_of::<T::Args>()).with_policy(tool.policy());
+        let spec = ToolSpec::of::<T::Args>(T::NAME, T::DESCRIPTION).with_policy(tool.policy());
         let tool = Arc::new(tool);
-        Self::typed(spec, move |args, call| {
-            let (tool, permit) = (Arc::clone(&tool), Permit::new(call.id()));
-            async move { tool.call(args, permit).await.into() }
+        Self::typed(spec, move |args, call, toolbox| {
+            let tool = Arc::clone(&tool);
+            async move { tool.call(args, Permit::new(call, toolbox)).await.into() }.boxed()
         })
     }
 }

@@ -5,10 +5,12 @@
 
 use serde_json::{Map, Value};
 
+use crate::catalog::schema::resolve;
+
 const IN_PLACE: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 
 /// The schema of `A`, with every struct and enum in it closed.
-pub(super) fn schema_of<A: schemars::JsonSchema>() -> Value {
+pub(crate) fn schema_of<A: schemars::JsonSchema>() -> Value {
     let mut schema = schemars::schema_for!(A).to_value();
     let original = schema.clone();
     visit(&mut schema, &original, true);
@@ -42,9 +44,7 @@ fn visit(schema: &mut Value, root: &Value, is_whole_value: bool) {
 /// Whether some part of the schema lists properties. `None` if a part takes any value, as `serde_json::Value` does.
 fn lists_its_keys(schema: &Map<String, Value>, root: &Value, depth: usize) -> Option<bool> {
     const MAX_DEPTH: usize = 16;
-    let target = schema.get("$ref").and_then(Value::as_str).and_then(|reference| {
-        root.pointer(&percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8_lossy())
-    });
+    let target = schema.get("$ref").and_then(Value::as_str).and_then(|reference| resolve(root, reference));
     let branches = IN_PLACE.iter().filter_map(|keyword| schema.get(*keyword)?.as_array()).flatten();
     let mut parts = branches.chain(target).filter(|part| **part != false && depth < MAX_DEPTH).peekable();
     if parts.peek().is_none() && ["type", "enum", "const", "$ref"].iter().all(|keyword| !schema.contains_key(*keyword))

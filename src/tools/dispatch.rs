@@ -1,19 +1,22 @@
 //! From a checked call to its one result: approval, validation, hooks and the handler.
 
-use std::{
-    panic::AssertUnwindSafe,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::panic::AssertUnwindSafe;
 
-use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use futures_util::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 
-use super::Toolbox;
+use super::{
+    Toolbox,
+    checked::{Standing, check_schema, invalid, settle},
+    schedule::{Ledger, within_time_limit, without_panic},
+};
 use crate::{
     catalog::{Catalog, CatalogError, Source, ToolIdentity},
     content::{Output, ToolResult},
-    gate::{Approved, Call, HarnessOwned, Proves, Refusal, Unvalidated, Verdict},
+    gate::{Approved, Call, HarnessOwned, Proves, Refusal, Unvalidated},
     history::Log,
+    turn::NativeRequest,
+    unique::unique_id,
 };
 
 /// What an approver is asked.
@@ -27,12 +30,14 @@ pub enum ApprovalRequest {
         tool: ToolIdentity,
         /// Where the tool comes from.
         source: Source,
-        /// Exactly what the handler will get.
+        /// Exactly what the handler will get, with the defaults of its arguments' type.
         arguments: Value,
     },
     /// Codex wants to leave its sandbox with one of its own tools.
     #[non_exhaustive]
     Native {
+        /// What it wants to do.
+        request: NativeRequest,
         /// The JSON-RPC method, such as `item/commandExecution/requestApproval`.
         method: String,
         /// Codex's parameters, such as `command`, `cwd` and `reason`.
@@ -40,11 +45,21 @@ pub enum ApprovalRequest {
     },
 }
 
+impl ApprovalRequest {
+    pub(super) fn of(call: &Call) -> Self {
+        Self::Tool {
+            tool: call.tool().clone(),
+            source: call.spec().source().clone(),
+            arguments: call.arguments().clone(),
+        }
+    }
+}
+
 /// Why a call by the host's own code did not reach a tool. A tool that ran and failed gives a failed result instead.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CallError {
-    /// The gate refused the call: there is no such tool or skill, or it does not fit the turn.
+    /// The gate refused the call: there is no such tool or skill, it is denied, or it does not fit the turn.
     #[error(transparent)]
     Refused(#[from] Refusal),
     /// The toolbox cannot be planned.
@@ -52,10 +67,11 @@ pub enum CallError {
     Catalog(#[from] CatalogError),
 }
 
-const NOT_THIS_TOOLBOX: &str = "the host's tool of that name has changed or gone since the call was checked.";
+const NOT_THIS_TOOLBOX: &str = "the host's tool or skill of that name has changed or gone since the call was checked.";
 
 impl Toolbox {
-    /// Applies the tool's approval, and asks the approver if that says to. Nobody is asked about an invalid call.
+    /// Checks the arguments, applies the tool's approval, and asks the approver if that says to. What the approver allows
+    /// runs in no toolbox that has another.
     ///
     /// # Errors
     ///
@@ -66,22 +82,21 @@ impl Toolbox {
     }
 
     async fn decide(&self, call: HarnessOwned<Call>) -> Result<Approved<Call>, ToolResult> {
-        let call = match call.verdict() {
-            Verdict::Allowed(call) => return Ok(call),
-            Verdict::Denied(result) => return Err(result),
-            Verdict::Ask(call) => call,
+        if self.tool_for(&call).is_none() {
+            return Err(call.deny(NOT_THIS_TOOLBOX));
+        }
+        let cleared = match call.check_arguments()?.standing() {
+            Standing::Settled(outcome) => outcome,
+            Standing::Open(call) => match self.ask(ApprovalRequest::of(&call)).await {
+                Some(is_approved) => settle(call, is_approved, self.approver_id()),
+                None => Err(call.deny("it needs approval, and there is nobody to ask.")),
+            },
         };
-        match self.tool_for(&call).map(|tool| tool.check(&call)) {
-            Some(Ok(())) => {}
-            Some(Err(invalid)) => return Err(ToolResult::new(call.id(), call.tool(), invalid)),
-            None => return Err(call.deny(NOT_THIS_TOOLBOX)),
-        }
-        let (tool, source, arguments) = (call.tool().clone(), call.spec().source().clone(), call.arguments().clone());
-        match self.ask(ApprovalRequest::Tool { tool, source, arguments }).await {
-            Some(true) => Ok(call.approve()),
-            Some(false) => Err(call.deny("it needs approval, which was not given.")),
-            None => Err(call.deny("it needs approval, and there is nobody to ask.")),
-        }
+        Ok(cleared?.0)
+    }
+
+    fn approver_id(&self) -> Option<u64> {
+        self.contents().approver.as_ref().map(|approver| approver.id)
     }
 
     /// Checks the arguments against the full schema, and runs the hooks and the handler.
@@ -90,9 +105,8 @@ impl Toolbox {
     pub fn run(&self, call: impl Proves<Approved<Call>>) -> BoxFuture<'_, ToolResult> {
         let call = call.proof();
         Box::pin(async move {
-            // The panic's message is not passed on: the hook that would have redacted it may be what panicked.
-            let output = AssertUnwindSafe(self.output_of(&call)).catch_unwind().await;
-            call.finish(output.unwrap_or_else(|_| Output::failure("the tool panicked.")))
+            let output = without_panic(self.output_of(&call)).await;
+            call.finish(output)
         })
     }
 
@@ -105,40 +119,16 @@ impl Toolbox {
         calls: Vec<HarnessOwned<Call>>,
         log: &'a mut Log,
     ) -> impl Future<Output = ()> + Send + 'a {
-        let not_run = |call: &HarnessOwned<Call>| {
-            ToolResult::new(call.id(), call.tool(), Output::failure("it was cancelled before it ran."))
-        };
-        let mut ledger = Ledger { results: calls.iter().map(not_run).collect(), log };
-        async move {
-            let (results, mut calls) = (&mut ledger.results, calls.into_iter().enumerate().peekable());
-            while let Some((position, first)) = calls.next() {
-                let is_parallel = |call: &Call| call.spec().policy().parallel;
-                let overlaps = is_parallel(&first);
-                let neighbours = std::iter::from_fn(|| calls.next_if(|(_, call)| overlaps && is_parallel(call)));
+        self.settle(Ledger::new(calls, log))
+    }
 
-                // One question at a time: a person answers them.
-                let mut approved = Vec::new();
-                for (position, call) in [(position, first)].into_iter().chain(neighbours).collect::<Vec<_>>() {
-                    match self.approve(call).await {
-                        Ok(call) => approved.push((position, call)),
-                        Err(result) => results[position] = result,
-                    }
-                }
-                let mut running = FuturesUnordered::new();
-                for (position, call) in approved {
-                    results[position].output =
-                        Output::failure("it was cancelled while it ran, and may have done part of its work.");
-                    running.push(self.run(call).map(move |result| (position, result)));
-                }
-                while let Some((position, result)) = running.next().await {
-                    results[position] = result;
-                }
-            }
-        }
+    pub(crate) async fn settle(&self, ledger: Ledger<'_>) {
+        ledger.settle(|call| self.approve(call), |call| self.run(call)).await;
     }
 
     /// Calls a tool from the host's own code, through the same gate, validation, approval and hooks as a call of the
-    /// model's. This is how a hidden tool is run, and how a test runs any tool.
+    /// model's. This is how a hidden tool is run, and how a test runs any tool. It has the host's rights, so for a name that
+    /// came from the model or the log, use [`relay`](Toolbox::relay).
     ///
     /// # Errors
     ///
@@ -153,38 +143,58 @@ impl Toolbox {
         host_name: &str,
         arguments: &Value,
     ) -> Result<ToolResult, CallError> {
-        static CALLS: AtomicU64 = AtomicU64::new(1);
-        let id = format!("host-{}", CALLS.fetch_add(1, Ordering::Relaxed));
-        Ok(match self.approve(Unvalidated::from_host(id, host_name, arguments, plan).validate()?).await {
+        let call = Unvalidated::from_host(unique_id("host"), host_name, arguments, plan).validate()?;
+        Ok(self.approve_and_run(call).await)
+    }
+
+    /// Calls a tool whose name came from the model or the log, with the rights that the model has under `catalog`: that of
+    /// an [outcome](crate::provider::Outcome::catalog) or of a [call](Call::catalog). A handler has
+    /// [`Context::relay`](super::Context::relay).
+    ///
+    /// # Errors
+    ///
+    /// If the model could not have made this call itself.
+    pub async fn relay(&self, catalog: &Catalog, host_name: &str, arguments: &Value) -> Result<ToolResult, CallError> {
+        self.relay_in(None, catalog, host_name, arguments).await
+    }
+
+    pub(super) async fn relay_in(
+        &self,
+        session: Option<&str>,
+        catalog: &Catalog,
+        host_name: &str,
+        arguments: &Value,
+    ) -> Result<ToolResult, CallError> {
+        let call = Unvalidated::relayed(unique_id("relay"), host_name, arguments, catalog).validate()?;
+        Ok(self.approve_and_run(call.in_session(session)).await)
+    }
+
+    async fn approve_and_run(&self, call: HarnessOwned<Call>) -> ToolResult {
+        match self.approve(call).await {
             Ok(call) => self.run(call).await,
             Err(result) => result,
-        })
+        }
     }
 
     /// The approver's answer, if there is an approver. One that panics has not said yes.
     pub(crate) async fn ask(&self, request: ApprovalRequest) -> Option<bool> {
         let approver = self.contents().approver.as_ref()?;
-        Some(AssertUnwindSafe(async { approver(request).await }).catch_unwind().await.unwrap_or(false))
+        Some(AssertUnwindSafe(async { (approver.ask)(request).await }).catch_unwind().await.unwrap_or(false))
     }
 
     async fn output_of(&self, call: &Approved<Call>) -> Output {
         let Some(tool) = self.tool_for(call) else { return Output::failure(NOT_THIS_TOOLBOX) };
-        if let Err(invalid) = tool.check(call) {
-            return invalid;
+        if call.approver.is_some() && call.approver != self.approver_id() {
+            return Output::failure("it was not run: the approval that it has is for another set of tools.");
+        }
+        if let Err(problems) = check_schema(&tool.spec, call.arguments()) {
+            return invalid(&problems);
         }
         if let Err(cause) = self.contents().before.iter().try_for_each(|hook| hook(call)) {
             return Output::failure(format_args!("`{}` was not run: {cause}", call.tool().mapped_name()));
         }
 
-        let running = (tool.handler)(call);
-        let mut output = match tool.spec.policy().timeout {
-            None => running.await,
-            Some(limit) => Box::pin(tokio::time::timeout(limit, running)).await.unwrap_or_else(|_| {
-                Output::failure(format_args!(
-                    "it was stopped after its time limit of {limit:?}, and may have done part of its work."
-                ))
-            }),
-        };
+        let mut output = within_time_limit(call, (tool.handler)(call, self)).await;
         for hook in &self.contents().after {
             let before = output.structured.is_some().then(|| output.clone());
             hook(call, &mut output);
@@ -193,17 +203,5 @@ impl Toolbox {
             }
         }
         output
-    }
-}
-
-/// One result for each call of a step. It goes to the log when it is dropped, so a cancelled step loses none.
-struct Ledger<'a> {
-    results: Vec<ToolResult>,
-    log: &'a mut Log,
-}
-
-impl Drop for Ledger<'_> {
-    fn drop(&mut self) {
-        self.log.extend(self.results.drain(..));
     }
 }

@@ -24,13 +24,21 @@
 //! ```
 
 mod bound;
+mod checked;
 mod closed;
+mod context;
+mod defaults;
 mod dispatch;
+pub(crate) mod schedule;
+#[doc(hidden)]
+pub mod set;
 mod tool;
 mod toolbox;
-mod validate;
 
-pub use bound::{BoundTool, tool};
+pub use bound::{BoundTool, tool, tool_with};
+pub use checked::{Cleared, Valid};
+pub(crate) use closed::schema_of;
+pub use context::Context;
 pub use dispatch::{ApprovalRequest, CallError};
-pub use tool::{Arguments, IntoOutput, Permit, SkillLoader, Tool};
+pub use tool::{Arguments, IntoOutput, Permit, SkillLoader, Tool, Wraps};
 pub use toolbox::Toolbox;

@@ -1,14 +1,15 @@
 //! The traits that an author implements.
 
-use std::{fmt, marker::PhantomData};
+use std::{fmt, marker::PhantomData, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
+use super::{Context, Toolbox};
 use crate::{
     catalog::Policy,
     content::{Output, ToolError},
-    gate::CatalogEntry,
+    gate::{Call, CatalogEntry},
 };
 
 /// A type that gives both a tool's schema and its parser, so that the two cannot differ.
@@ -33,7 +34,7 @@ pub trait IntoOutput: Into<Output> {}
 #[diagnostic::do_not_recommend]
 impl<T: Into<Output>> IntoOutput for T {}
 
-/// A tool with state of its own. For one without, [`tool`](super::tool) takes a closure.
+/// A tool with state of its own. [`tool`](super::tool) and [`tool_with`](super::tool_with) take a closure.
 ///
 /// ```
 /// use codex_dynamic_tools::{content::{Output, ToolError}, tools::{Permit, Tool, Toolbox}};
@@ -53,7 +54,7 @@ impl<T: Into<Output>> IntoOutput for T {}
 ///     const DESCRIPTION: &str = "Greets someone.";
 ///     type Args = Greet;
 ///
-///     async fn call(&self, args: Greet, _: Permit<Self>) -> Result<Output, ToolError> {
+///     async fn call(&self, args: Greet, _: Permit<'_, Self>) -> Result<Output, ToolError> {
 ///         Ok(format!("{}, {}!", self.greeting, args.name).into())
 ///     }
 /// }
@@ -74,33 +75,59 @@ pub trait Tool: Send + Sync + Sized + 'static {
     }
 
     /// Runs one call. The future is dropped if the turn is cancelled or the tool's timeout passes.
-    fn call(&self, args: Self::Args, permit: Permit<Self>) -> impl Future<Output = Result<Output, ToolError>> + Send;
+    fn call(
+        &self,
+        args: Self::Args,
+        permit: Permit<'_, Self>,
+    ) -> impl Future<Output = Result<Output, ToolError>> + Send;
 }
 
 /// Proof that a call to the tool `T` has passed the gate, its approval and its schema.
 ///
-/// Only a [`Toolbox`](super::Toolbox) makes one, from an [`Approved`](crate::gate::Approved) call, so [`Tool::call`]
-/// cannot be called around the gate. It is good for one call, and for no other tool. To call a tool from the host's own
-/// code or from a test, use [`Toolbox::call`](super::Toolbox::call).
-pub struct Permit<T> {
-    call_id: String,
+/// Only a [`Toolbox`] makes one, from an [`Approved`](crate::gate::Approved) call, so [`Tool::call`] cannot be called
+/// around the gate. It borrows that call, so it cannot be kept for another, and it opens no other tool. To call a tool
+/// from the host's own code or from a test, use [`Toolbox::call`].
+pub struct Permit<'call, T> {
+    call: &'call Call,
+    toolbox: &'call Toolbox,
     tool: PhantomData<fn(T) -> T>,
 }
 
-impl<T> Permit<T> {
-    pub(super) fn new(call_id: &str) -> Self {
-        Self { call_id: call_id.to_owned(), tool: PhantomData }
+/// Says that a tool stands in front of the tool `Inner`, so that its own approval holds for that one too.
+#[diagnostic::on_unimplemented(
+    message = "a permit for `{Self}` does not open `{Inner}`",
+    note = "if the one wraps the other, say so with `impl Wraps<{Inner}> for {Self} {{}}`",
+    note = "to call another tool under its own approval, use `permit.context().relay(..)`"
+)]
+pub trait Wraps<Inner: Tool>: Tool {}
+
+impl<'call, T> Permit<'call, T> {
+    pub(super) fn new(call: &'call Call, toolbox: &'call Toolbox) -> Self {
+        Self { call, toolbox, tool: PhantomData }
     }
 
     /// The id of the call in the log.
     pub fn call_id(&self) -> &str {
-        &self.call_id
+        self.call.id()
+    }
+
+    /// The call's session, and the way to call other tools for the model.
+    pub fn context(&self) -> Context {
+        Context::new(Arc::new(()), self.call, self.toolbox)
+    }
+
+    /// The permit for the tool that this one wraps.
+    pub fn pass_on<Inner: Tool>(self) -> Permit<'call, Inner>
+    where
+        T: Wraps<Inner>,
+    {
+        Permit::new(self.call, self.toolbox)
     }
 }
 
-impl<T> fmt::Debug for Permit<T> {
+impl<T> fmt::Debug for Permit<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Permit").field(&self.call_id).finish()
+        f.debug_tuple("Permit").field(&self.call_id()).finish()
     }
 }
 

@@ -3,23 +3,31 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fmt,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
-use serde_json::json;
 
-use super::{ApprovalRequest, BoundTool, IntoOutput, SkillLoader};
+use super::{ApprovalRequest, BoundTool, IntoOutput, SkillLoader, set::loader_named};
 use crate::{
-    catalog::{Abilities, Catalog, CatalogError, Inventory, Mapping, Policy, Selection, Skill, SkillCatalog, ToolSpec},
+    catalog::{Abilities, Catalog, CatalogError, Inventory, Mapping, Policy, Selection, Skill, SkillCatalog},
     content::Output,
     gate::{Call, CatalogEntry},
 };
 
 type Loader = Arc<dyn for<'a> Fn(CatalogEntry<'a>) -> BoxFuture<'a, Output> + Send + Sync>;
-type Approver = Arc<dyn Fn(ApprovalRequest) -> BoxFuture<'static, bool> + Send + Sync>;
 type Before = Arc<dyn Fn(&Call) -> Result<(), String> + Send + Sync>;
 type After = Arc<dyn Fn(&Call, &mut Output) + Send + Sync>;
+
+#[derive(Clone)]
+pub(super) struct Approver {
+    /// Marks the calls that it approves, so that no toolbox with another approver runs them.
+    pub(super) id: u64,
+    pub(super) ask: Arc<dyn Fn(ApprovalRequest) -> BoxFuture<'static, bool> + Send + Sync>,
+}
 
 /// Tools with their handlers, and skills with their loaders. Cheap to clone.
 ///
@@ -129,7 +137,10 @@ impl Toolbox {
     where
         F: Future<Output = bool> + Send + 'static,
     {
-        self.change(|contents| contents.approver = Some(Arc::new(move |request| approver(request).boxed())))
+        static APPROVERS: AtomicU64 = AtomicU64::new(0);
+        let id = APPROVERS.fetch_add(1, Ordering::Relaxed);
+        let ask = Arc::new(move |request| approver(request).boxed());
+        self.change(|contents| contents.approver = Some(Approver { id, ask }))
     }
 
     /// Adds a hook that sees each approved, valid call just before its handler. It cannot change the arguments. An
@@ -184,8 +195,13 @@ impl Toolbox {
         plan.as_ref().map_err(Clone::clone)
     }
 
-    /// The tool that a call was checked against, if it is still this toolbox's.
+    /// The tool that a call was checked against, if that and any skill of the call's are still this toolbox's.
     pub(super) fn tool_for(&self, call: &Call) -> Option<&BoundTool> {
+        if let Some(CatalogEntry(checked)) = call.skill()
+            && self.0.skills.get(&checked.name).is_some_and(|(own, _)| own != checked)
+        {
+            return None;
+        }
         self.index().by_name.get(call.spec().name()).filter(|tool| *tool.spec == *call.spec())
     }
 
@@ -209,19 +225,13 @@ impl Toolbox {
         if loaders.is_empty() {
             return None;
         }
-        let schema = json!({
-            "type": "object",
-            "properties": { "name": { "type": "string", "description": "A name from the skill catalog." } },
-            "required": ["name"],
-        });
-        let description = "Returns the full instructions of a skill from the host's skill catalog. \
-            Load a skill before you start on a task that it covers.";
-        let policy =
-            self.0.skill_policy.clone().unwrap_or_else(|| Policy::builder().read_only(true).parallel(true).build());
-        let spec = ToolSpec::new(self.0.mapping.skill_tool(), description, schema).with_policy(policy);
+        let mut spec = loader_named(self.0.mapping.skill_tool());
+        if let Some(policy) = &self.0.skill_policy {
+            spec = spec.with_policy(policy.clone());
+        }
         Some(BoundTool::new(
             spec,
-            Arc::new(move |call| match call.skill().and_then(|entry| Some(loaders.get(entry.name())?(entry))) {
+            Arc::new(move |call, _| match call.skill().and_then(|entry| Some(loaders.get(entry.name())?(entry))) {
                 Some(body) => body,
                 None => std::future::ready(Output::failure("the host no longer has this skill.")).boxed(),
             }),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::protocol::{
     Notice, RequestId,
     notification::payload,
-    server_request::{approving_answer, safe_answer},
+    server_request::{NativeRequest, approving_answer, safe_answer},
 };
 
 /// Sends a line to Codex. An approval has one, since it is answered whenever its holder decides.
@@ -29,6 +29,14 @@ impl NativeApproval {
     pub(super) fn new(id: RequestId, notice: &Notice<'_>, send: SendLine) -> Self {
         Self { id: Some(id), method: notice.method.to_string(), details: payload(notice), send }
     }
+
+    /// What Codex wants to do.
+    pub fn request(&self) -> NativeRequest {
+        NativeRequest::read(&self.method, &self.details)
+    }
+
+    /// Refuses the request, as dropping it does. The turn goes on.
+    pub fn decline(self) {}
 
     /// The JSON-RPC method, such as `item/commandExecution/requestApproval`.
     pub fn method(&self) -> &str {

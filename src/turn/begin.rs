@@ -166,6 +166,7 @@ impl Machine {
             input: [],
             effort: if wanted.effort == current.effort { None } else { wanted.effort.as_deref() },
             service_tier: (wanted.service_tier != current.service_tier).then_some(wanted.service_tier.as_deref()),
+            output_schema: wanted.output_schema.as_deref(),
             environments: (!self.options.has_raw_events).then_some([]),
         };
         self.phase = Phase::Starting(self.request(&request));

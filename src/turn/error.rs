@@ -71,6 +71,9 @@ pub enum Error {
     /// The model ended its turn with no text and no call.
     #[error("the model gave no answer")]
     EmptyResponse,
+    /// A typed answer was asked for, and its schema is unusable or the model kept breaking it. Its answers are in the log.
+    #[error("there is no answer of the type that was asked for:\n{0}")]
+    InvalidAnswer(String),
     /// The model made a call that was refused in [`REFUSED_REQUESTS`](crate::limits::REFUSED_REQUESTS) requests in a row.
     #[error("the model was stopped, because it kept making calls that were refused")]
     RefusedCalls,
@@ -119,6 +122,7 @@ impl Error {
             Self::Timeout { .. } => "TIMEOUT",
             Self::Disconnected(_) | Self::Transport(_) => "TRANSPORT",
             Self::EmptyResponse => "EMPTY_RESPONSE",
+            Self::InvalidAnswer(_) => "INVALID_ANSWER",
             Self::Auth(_) => "AUTH",
             Self::Quota(_) => "QUOTA",
             Self::ContextOverflow(_) => "CONTEXT_WINDOW_EXCEEDED",

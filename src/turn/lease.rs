@@ -44,7 +44,7 @@ pub enum Rebuild {
     CatalogChanged,
     /// The model changed, or the effort went back to a default that Codex does not name.
     ModelChanged,
-    /// The system prompt changed.
+    /// The system prompt changed, or the schema of the answer did while calls were pending.
     InstructionsChanged,
     /// The log is not the old one with more at its end: it was edited, compacted or forked.
     LogChanged,
@@ -120,6 +120,9 @@ pub(super) fn continuation<'a>(thread: &Machine, step: &Input<'a>) -> Result<Con
     let starts_turn = !matches!(continuation, Continuation::Results { .. });
     if starts_turn && step.settings.effort.is_none() && thread.options.settings.effort.is_some() {
         return Err(Rebuild::ModelChanged);
+    }
+    if !starts_turn && step.settings.output_schema != thread.options.settings.output_schema {
+        return Err(Rebuild::InstructionsChanged);
     }
     Ok(continuation)
 }

@@ -64,5 +64,6 @@ pub(crate) use {
 pub use crate::protocol::{
     item::TextPhase,
     quirks::LOG_VARIABLES,
+    server_request::NativeRequest,
     usage::{LimitWindow, Limits, Usage},
 };

@@ -1,6 +1,8 @@
 //! What a machine is told about its thread, and about each step.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
+
+use serde_json::Value;
 
 use super::approval::SendLine;
 use crate::{catalog::Catalog, content::Images, history::Log};
@@ -68,6 +70,8 @@ impl fmt::Debug for Options {
 pub(crate) struct Settings {
     pub(crate) effort: Option<String>,
     pub(crate) service_tier: Option<String>,
+    /// In the strict subset of JSON Schema.
+    pub(crate) output_schema: Option<Arc<Value>>,
 }
 
 #[cfg(feature = "runtime")]
@@ -76,6 +80,7 @@ impl Settings {
         Self {
             effort: self.effort.as_ref().or(defaults.effort.as_ref()).cloned(),
             service_tier: self.service_tier.as_ref().or(defaults.service_tier.as_ref()).cloned(),
+            output_schema: self.output_schema.clone(),
         }
     }
 }

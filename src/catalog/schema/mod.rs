@@ -3,8 +3,13 @@
 mod cut;
 mod project;
 mod refs;
+#[cfg(feature = "runtime")]
+pub(crate) mod validate;
 
 use serde_json::{Map, Value, json, value::RawValue};
+
+#[cfg(feature = "runtime")]
+pub(crate) use refs::resolve;
 
 use crate::{
     limits,

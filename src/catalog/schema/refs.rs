@@ -29,6 +29,12 @@ pub(super) fn reference(schema: &Map<String, Value>) -> Option<&str> {
     ["$ref", "$dynamicRef", "$recursiveRef"].iter().find_map(|keyword| schema.get(*keyword)?.as_str())
 }
 
+/// The subschema of `root` that a reference names.
+#[cfg(feature = "runtime")]
+pub(crate) fn resolve<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
+    Survey { root, targets: Targets::new(), anchors: None }.resolve(reference)
+}
+
 pub(super) fn targets(root: &Value) -> Result<Targets<'_>, String> {
     let mut survey = Survey { root, targets: Targets::new(), anchors: None };
     survey.measure(root, 0)?;

@@ -1,16 +1,14 @@
-//! Checks arguments against a tool's full schema, and says what is wrong in words that a model can act on.
+//! Checks a value against its full schema, and lists what is wrong in words that a model can act on.
 
 use jsonschema::{Draft, ValidationError, Validator, error::ValidationErrorKind};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::content::Output;
-
 const MAX_PROBLEMS: usize = 8;
 const MAX_PROBLEM_BYTES: usize = 400;
 
 /// No reference is fetched, from the network or from a file.
-pub(super) fn compile(schema: &Value) -> Result<Validator, String> {
+pub(crate) fn compile(schema: &Value) -> Result<Validator, String> {
     let options = || jsonschema::options().offline().should_validate_formats(true).should_ignore_unknown_formats(true);
     options().build(schema).or_else(|error| {
         // Many schemas in an older draft do not say which.
@@ -19,27 +17,24 @@ pub(super) fn compile(schema: &Value) -> Result<Validator, String> {
     })
 }
 
-pub(super) fn check(validator: &Validator, arguments: &Value) -> Result<(), Output> {
+pub(crate) fn check(validator: &Validator, arguments: &Value) -> Result<(), String> {
     if validator.is_valid(arguments) {
         return Ok(());
     }
-    Err(invalid(validator.iter_errors(arguments).take(MAX_PROBLEMS).map(|error| problem(&error))))
+    Err(as_list(validator.iter_errors(arguments).take(MAX_PROBLEMS).map(|error| problem(&error))))
 }
 
 /// Reads the checked value as the handler's type, which may be narrower than its schema can say.
-pub(super) fn parse<A: DeserializeOwned>(arguments: &Value) -> Result<A, Output> {
+pub(crate) fn parse<A: DeserializeOwned>(arguments: &Value) -> Result<A, String> {
     // Tracking the path doubles the cost of a parse, so it is only done to explain a failure.
     A::deserialize(arguments).or_else(|_| serde_path_to_error::deserialize(arguments)).map_err(|error| {
         let path = error.path().to_string();
-        invalid([at(path.trim_start_matches('.'), error.inner().to_string())].into_iter())
+        as_list([at(path.trim_start_matches('.'), error.inner().to_string())].into_iter())
     })
 }
 
-fn invalid(problems: impl Iterator<Item = String>) -> Output {
-    Output::failure(format_args!(
-        "the arguments are invalid, so the tool was not run:\n- {}",
-        problems.collect::<Vec<_>>().join("\n- ")
-    ))
+fn as_list(problems: impl Iterator<Item = String>) -> String {
+    problems.map(|problem| format!("- {problem}")).collect::<Vec<_>>().join("\n")
 }
 
 fn problem(error: &ValidationError<'_>) -> String {

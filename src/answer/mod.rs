@@ -1,0 +1,90 @@
+//! Answers of a given shape: a JSON Schema for the model's final answer, and the check of what it wrote.
+
+mod form;
+
+use std::{fmt, sync::Arc};
+
+use jsonschema::Validator;
+use serde_json::Value;
+
+use crate::{
+    catalog::schema::{Projection, validate},
+    protocol::Strict,
+};
+use form::Forms;
+
+/// The JSON Schema of a final answer. Cheap to clone.
+///
+/// The service takes only a strict subset of JSON Schema, so the model is sent a rewritten one. In that, an optional
+/// field is nullable, a map is a list of `key` and `value`, and a root that is not an object is wrapped in one.
+/// [`read`](Self::read) undoes this, and checks the result against the full schema.
+///
+/// ```
+/// use codex_dynamic_tools::answer::AnswerSchema;
+/// use serde_json::json;
+///
+/// let schema = AnswerSchema::new(json!({ "type": "object", "additionalProperties": { "type": "integer", "maximum": 9 } }))?;
+/// assert_eq!(schema.read(r#"{"value":[{"key":"apples","value":3}]}"#)?, json!({ "apples": 3 }));
+/// assert!(schema.read(r#"{"value":[{"key":"apples","value":30}]}"#).is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct AnswerSchema(Arc<Compiled>);
+
+struct Compiled {
+    forms: Forms,
+    strict: Arc<Value>,
+    validator: Validator,
+}
+
+/// Why a schema cannot be that of an answer.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the answer's schema is unusable: {0}")]
+pub struct UnusableSchema(String);
+
+/// What is wrong with an answer, in words that the model can act on.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidAnswer(pub(crate) String);
+
+impl AnswerSchema {
+    /// Compiles any JSON Schema.
+    ///
+    /// # Errors
+    ///
+    /// If it is not a schema, refers to another document, or is past the [limits](crate::limits).
+    pub fn new(schema: Value) -> Result<Self, UnusableSchema> {
+        // This refuses what would cost too much time or stack.
+        Projection::of(&schema).map_err(UnusableSchema)?;
+        let validator = validate::compile(&schema).map_err(UnusableSchema)?;
+        let forms = Forms::of(&schema).map_err(UnusableSchema)?;
+        Ok(Self(Arc::new(Compiled { strict: Arc::new(forms.strict_schema()), forms, validator })))
+    }
+
+    /// The schema that the model is sent.
+    pub fn strict(&self) -> &Arc<Value> {
+        &self.0.strict
+    }
+
+    /// Reads a final answer as a value of the full schema.
+    ///
+    /// # Errors
+    ///
+    /// If the text is not JSON, or does not satisfy the schema.
+    pub fn read(&self, answer: &str) -> Result<Value, InvalidAnswer> {
+        let Strict { value, flaw } = Strict::parse(answer);
+        if let Some(flaw) = flaw {
+            return Err(InvalidAnswer(format!("- it is not valid JSON: {flaw}")));
+        }
+        // A server that does not enforce the strict schema may give the value in its own form.
+        let value = self.0.forms.restore(&value).unwrap_or(value);
+        validate::check(&self.0.validator, &value).map_err(InvalidAnswer)?;
+        Ok(value)
+    }
+}
+
+impl fmt::Debug for AnswerSchema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("AnswerSchema").field(self.strict()).finish()
+    }
+}

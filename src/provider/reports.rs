@@ -1,0 +1,38 @@
+//! What a step tells its host about the host's own request. None of it stops the step.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::{
+    history::{Log, resolve::unpaired},
+    trajectory::CodexAction,
+};
+
+/// The calls of the log's last message that have no result, and the results after it that answer none of them.
+pub(super) fn of_log(log: &Log) -> impl Iterator<Item = CodexAction> {
+    let (calls, results) = unpaired(log.body());
+    let missing =
+        calls.into_iter().map(|call| (&call.id, "has no result in the log, so the model is told that it may have run"));
+    let stray = results.into_iter().map(|result| (&result.id, "is not waiting for the result that the log has for it"));
+    missing.chain(stray).map(|(id, problem)| {
+        CodexAction::diagnostic(
+            "log",
+            "step",
+            json!({ "message": format!("the call {} {problem}", json!(id)), "callId": id }),
+        )
+    })
+}
+
+pub(super) fn of_plan(warning: &str) -> CodexAction {
+    CodexAction::diagnostic("plan", "step", json!({ "message": warning }))
+}
+
+pub(super) fn of_instruction_file(file: &Path) -> CodexAction {
+    let message = format!("Codex adds {} to the prompt, and has no setting against that", file.display());
+    CodexAction::diagnostic(
+        "instructions",
+        "thread/start",
+        json!({ "message": message, "path": file.to_string_lossy() }),
+    )
+}
