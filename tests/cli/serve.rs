@@ -395,3 +395,17 @@ async fn more_than_100_mcp_tools_are_found_by_search_and_called_by_their_own_nam
     assert!(!requests[0].body().to_string().contains("tool77"));
     assert!(requests[1].items().last().unwrap()["tools"].to_string().contains("tool77"));
 }
+
+#[tokio::test]
+async fn an_output_schema_gives_the_checked_value_or_what_is_wrong() {
+    let mut serve = Serve::start().await;
+    let mut params = request("s", [user("Go.")]);
+    params["outputSchema"] = json!({ "type": "array", "items": { "type": "integer", "maximum": 9 } });
+    let stream = serve.generate(1, params.clone(), [say(r#"{"value":[1,2]}"#)]).await;
+    assert_eq!(stream.finish()["output"], json!([1, 2]));
+    let stream = serve.generate(2, params.clone(), [say(r#"{"value":[10]}"#)]).await;
+    assert_eq!(stream.finish()["outputError"], "- `0`: 10 is greater than the maximum of 9");
+
+    params["outputSchema"] = json!({ "type": 5 });
+    assert_eq!(serve.generate(3, params, []).await.code(), "INVALID_REQUEST");
+}

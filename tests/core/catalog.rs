@@ -210,3 +210,15 @@ fn more_tools_or_skills_than_the_limit_are_refused() {
         ["there are 100001 tools, and the limit is 100000", "there are 250001 skills, and the limit is 250000"]
     );
 }
+
+#[test]
+fn a_misnamed_skill_loader_is_an_error_that_names_the_fix() {
+    let error = Catalog::new(&inventory(&["harness_skill"]), &skills(&["review"])).unwrap_err();
+    assert!(error.to_string().contains(r#"name the tool "skill""#), "{error}");
+
+    let plain = ToolSpec::new("skill", "Rates a skill.", json!({ "properties": { "level": { "type": "integer" } } }));
+    let tools = Inventory::new([plain]);
+    assert!(Catalog::new(&tools, &[]).unwrap_err().to_string().contains("Mapping::with_skill_tool"));
+    let mended = tools.with_mapping(Mapping::default().with_skill_tool("load_skill"));
+    assert_eq!(declared(&Catalog::new(&mended, &[]).unwrap())[0]["name"], "skill");
+}

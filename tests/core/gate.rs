@@ -113,11 +113,11 @@ fn the_hosts_own_calls_pass_the_same_checks() {
 fn the_policy_gives_the_verdict() {
     let verdict = |approval| {
         let tools = Inventory::new([spec("t").with_policy(Policy::builder().approval(approval).build())]);
-        callback(&Catalog::new(&tools, &[]).unwrap(), NAMESPACE, "t", "{}").validate().unwrap().verdict()
+        callback(&Catalog::new(&tools, &[]).unwrap(), NAMESPACE, "t", "{}").validate().map(|call| call.verdict())
     };
-    assert!(matches!(verdict(Approval::Allow), Verdict::Allowed(_)));
-    assert!(matches!(verdict(Approval::Ask), Verdict::Ask(_)));
-    assert!(matches!(verdict(Approval::Deny), Verdict::Denied(result) if result.output.failed && result.id == "c1"));
+    assert!(matches!(verdict(Approval::Allow), Ok(Verdict::Allowed(_))));
+    assert!(matches!(verdict(Approval::Ask), Ok(Verdict::Ask(_))));
+    assert_eq!(verdict(Approval::Deny).unwrap_err().to_string(), "`t` was not run: the host does not allow it.");
 }
 
 #[test]

@@ -169,15 +169,22 @@ fn replay_state_can_be_any_json() {
 }
 
 #[test]
-fn a_saved_log_is_refused_under_another_mapping_or_version() {
-    let saved = || serde_json::from_str::<Unvalidated<SavedLog>>(STORED).unwrap();
-    let error = saved().validate(&Mapping::new("notes", "notes_skill").unwrap()).unwrap_err().to_string();
-    assert!(
-        error.contains("entry 3")
-            && error.contains("deepseek_harness.harness_skill")
-            && error.contains("notes.notes_skill")
-    );
+fn a_log_that_saw_two_mappings_loads_under_any() {
+    let notes = Mapping::new("notes", "notes_skill").unwrap();
+    let mut log = Log::from_json(STORED, &Mapping::default()).unwrap();
+    log.push(ToolResult::new("late", notes.identify("skill"), "ok"));
+    let saved = json!(log).to_string();
+    for mapping in [notes, Mapping::default(), Mapping::new("third", "third_skill").unwrap()] {
+        let loaded = Log::from_json(&saved, &mapping).unwrap();
+        let tools =
+            loaded.iter().filter_map(|entry| if let Entry::Result(result) = entry { Some(&result.tool) } else { None });
+        assert_eq!(tools.filter(|tool| **tool == mapping.identify("skill")).count(), 2);
+        assert_eq!(loaded.len(), log.len());
+    }
+}
 
+#[test]
+fn a_saved_log_of_another_version_or_without_a_tools_names_is_refused() {
     let read = |text: String| Log::from_json(&text, &Mapping::default()).unwrap_err().to_string();
     assert!(read(STORED.replacen("\"version\": 1", "\"version\": 2", 1)).contains("format version 2"));
     assert!(read(STORED.replace("mappedName", "name")).contains("missing field `mappedName`"));

@@ -45,11 +45,19 @@ assert_not_impl_any!(ToolResult: DeserializeOwned, Default);
 
 #[cfg(feature = "runtime")]
 mod runtime {
-    use codex_dynamic_tools::{Conversation, provider::*, tools::*};
+    use codex_dynamic_tools::{Conversation, provider::*, session::*, tools::*};
 
-    use super::{DeserializeOwned, assert_impl_all, assert_not_impl_any};
+    use super::*;
 
-    assert_not_impl_any!(Permit<()>: Clone, Default, DeserializeOwned);
+    assert_not_impl_any!(Permit<'static, ()>: Clone, Default, DeserializeOwned);
+    cannot_be_forged!(Valid<Call>, Cleared<Call>);
+    assert_not_impl_any!(Valid<Call>: From<HarnessOwned<Call>>);
+    assert_not_impl_any!(Cleared<Call>: From<Valid<Call>>, From<Approved<Call>>, From<HarnessOwned<Call>>);
+    assert_impl_all!(Session: Send, Sync);
+    assert_impl_all!(Pending<'static>: Send);
+    assert_impl_all!(Stepping<'static, String>: Send);
+    assert_not_impl_any!(Pending<'static>: Clone, Default, IntoIterator);
+    assert_not_impl_any!(Session: Clone, DerefMut, AsMut<Log>);
     assert_impl_all!(Provider: Clone, Send, Sync);
     assert_impl_all!(Toolbox: Clone, Send, Sync);
     assert_impl_all!(Conversation: Send, Sync);

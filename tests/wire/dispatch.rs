@@ -166,7 +166,7 @@ async fn a_tool_from_the_trait_has_its_policy_and_its_call_id() {
             Policy::builder().exposure(Exposure::HIDDEN).approval(Approval::Ask).build()
         }
 
-        async fn call(&self, (): (), permit: Permit<Self>) -> Result<Output, ToolError> {
+        async fn call(&self, (): (), permit: Permit<'_, Self>) -> Result<Output, ToolError> {
             Ok(permit.call_id().into())
         }
     }
@@ -239,7 +239,9 @@ async fn nobody_is_asked_about_a_denied_or_invalid_call() {
             questions.lock().unwrap().push(format!("{} {arguments}", tool.host_name()));
             async { true }
         });
-    assert!(text(&toolbox, "deny", json!({ "seconds": 0 })).await.contains("does not allow it"));
+    assert!(
+        toolbox.call("deny", &json!({ "seconds": 0 })).await.unwrap_err().to_string().contains("does not allow it")
+    );
     assert!(text(&toolbox, "ask", json!({ "seconds": -1 })).await.contains("invalid"));
     assert_eq!(text(&toolbox, "ask", json!({ "seconds": 0 })).await, "ask0");
     assert_eq!(*asked.lock().unwrap(), [r#"ask {"seconds":0}"#]);

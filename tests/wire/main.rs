@@ -1,6 +1,7 @@
 //! Tests on the real Codex, with a scripted model. `CODEX_BIN` runs them on any other Codex binary.
 
 mod account;
+mod answers;
 mod batching;
 mod cache;
 mod cancelling;
@@ -20,9 +21,11 @@ mod kit;
 mod leases;
 mod load;
 mod peer;
+mod rights;
 mod rules;
 mod schemas;
 mod sessions;
 mod support;
 mod switches;
+mod typed;
 mod untidy;

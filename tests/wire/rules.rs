@@ -182,7 +182,12 @@ async fn r9_a_native_skill_is_trajectory_and_a_host_skill_of_the_same_name_is_a_
     let (mut step, mut actions) = (host.provider.step(host.request()), Vec::new());
     while let Some(event) = step.next().await {
         match event {
-            Event::Approval(request) => request.approve(),
+            Event::Approval(approval) => {
+                let NativeRequest::Command { command, folder, .. } = approval.request() else { panic!("{approval:?}") };
+                assert!(command.unwrap().contains("review/SKILL.md"));
+                assert_eq!(folder.as_deref(), Some(host.kit.home()));
+                approval.approve();
+            }
             Event::Action(action) => actions.push(action),
             _ => {}
         }

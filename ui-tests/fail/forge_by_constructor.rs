@@ -2,8 +2,8 @@
 
 use codex_dynamic_tools::gate::*;
 
-fn forge(call: Call) -> Approved<Call> {
-    Approved(call)
+fn forge(call: Call) -> HarnessOwned<Call> {
+    HarnessOwned(call)
 }
 
 fn main() {}

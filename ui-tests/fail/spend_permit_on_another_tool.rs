@@ -2,7 +2,7 @@
 
 use codex_dynamic_tools::tools::{Permit, Tool};
 
-async fn run<Mine: Tool, Other: Tool>(permit: Permit<Mine>, other: Other, args: Other::Args) {
+async fn run<Mine: Tool, Other: Tool>(permit: Permit<'_, Mine>, other: Other, args: Other::Args) {
     let _ = other.call(args, permit).await;
 }
 
