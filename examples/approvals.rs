@@ -37,12 +37,13 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let kit = TestKit::hosted().await?;
     kit.model.script([
-        Reply::new().call("deploy", json!({ "target": "staging" })).call("deploy", json!({ "target": "production" })),
+        Reply::new().call("deploy", json!({ "target": "staging" })),
+        Reply::new().call("deploy", json!({ "target": "production" })),
         Reply::new().say("Staging is done. Production was not approved."),
     ]);
     let answer = Conversation::new(&kit.provider(), toolbox).send("Deploy everywhere.").await?;
 
-    for output in kit.model.requests()[1].outputs() {
+    for output in kit.model.requests()[2].outputs() {
         println!("the model read: {output}");
     }
     println!("{answer}");

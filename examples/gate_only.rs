@@ -6,7 +6,7 @@ use std::{collections::HashSet, error::Error};
 
 use codex_dynamic_tools::{
     catalog::{Catalog, Inventory, Skill, ToolSpec},
-    gate::{Call, CatalogEntry, HarnessOwned, Owner, Route, Unvalidated},
+    gate::{Approved, Call, CatalogEntry, Owner, Route, Unvalidated, Verdict},
     protocol::Incoming,
 };
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ fn load_skill(entry: CatalogEntry<'_>) -> String {
     format!("The body of {}.", entry.name())
 }
 
-fn run(call: &HarnessOwned<Call>) -> String {
+fn run(call: &Approved<Call>) -> String {
     call.skill().map_or_else(|| format!("{} ran with {}", call.tool().host_name(), call.arguments()), load_skill)
 }
 
@@ -52,8 +52,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         };
         match checked {
             Ok(call) => {
-                let output = run(&call);
-                let result = call.finish(output);
+                let result = match call.verdict() {
+                    Verdict::Allowed(call) => {
+                        let output = run(&call);
+                        call.finish(output)
+                    }
+                    Verdict::Ask(call) => call.deny("it needs approval, and there is nobody to ask."),
+                };
                 println!("log     {}\nreply   {}\n", serde_json::to_string(&result)?, responder.result(&result));
             }
             Err(refusal) => {

@@ -13,6 +13,7 @@ use std::{
 
 use codex_dynamic_tools::{
     catalog::{Catalog, Inventory, ToolSpec},
+    gate::Verdict,
     history::{Entry, Log},
     provider::Config,
     testing::{Reply, TestKit},
@@ -57,8 +58,13 @@ fn main() -> Result<()> {
         }
         // A result is made from its call, and the machine pairs it with Codex's callback.
         for call in calls {
-            let shouted = call.arguments()["text"].as_str().unwrap_or_default().to_uppercase();
-            log.push(call.finish(shouted));
+            log.push(match call.verdict() {
+                Verdict::Allowed(call) => {
+                    let shouted = call.arguments()["text"].as_str().unwrap_or_default().to_uppercase();
+                    call.finish(shouted)
+                }
+                Verdict::Ask(call) => call.deny("it needs approval, and there is nobody to ask."),
+            });
         }
         if machine.step(&log, Instant::now()).is_err() {
             machine = codex.replace(machine, &catalog, &log)?;

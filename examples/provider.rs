@@ -5,8 +5,8 @@ use std::error::Error;
 
 use codex_dynamic_tools::{
     catalog::{Inventory, Mapping, Skill, SkillCatalog, ToolSpec},
-    content::{ToolCall, ToolResult},
-    gate::Call,
+    content::{Output, ToolCall, ToolResult},
+    gate::{Call, HarnessOwned},
     history::{Block, Entry, Log, Message, ReplayState},
     provider::{Event, Provider, Request},
     testing::{Reply, TestKit},
@@ -19,7 +19,7 @@ enum Line {
     Skills(Vec<Skill>),
     Prompt(String),
     Model { text: String, calls: Vec<[String; 3]>, replay: Option<ReplayState> },
-    Tool { id: String, name: String, output: Result<String, String> },
+    Tool { id: String, name: String, output: Output },
 }
 
 fn to_entry(line: &Line, mapping: &Mapping) -> Entry {
@@ -35,13 +35,17 @@ fn to_entry(line: &Line, mapping: &Mapping) -> Entry {
     }
 }
 
-/// The host runs its own tools, and checks their arguments itself.
-fn run_tool(call: &Call) -> Result<String, String> {
-    match (call.skill(), call.arguments()["title"].as_str()) {
+/// Checks the arguments and the approval, and runs the tool. A call that may not run has its result as the error.
+async fn run_tool(call: HarnessOwned<Call>) -> Result<ToolResult, ToolResult> {
+    let nobody = async |_request| false;
+    let call = call.check_arguments()?.approve(nobody).await?;
+    println!("[running {}, which the model calls {}]", call.tool().host_name(), call.tool());
+    let output = match (call.skill(), call.arguments()["title"].as_str()) {
         (Some(entry), _) => Ok(format!("# {}\nAnswer in one line.", entry.name())),
         (None, Some("Shopping")) => Ok("milk, eggs".into()),
-        (None, _) => Err("there is no such note".into()),
-    }
+        (None, _) => Err("there is no such note"),
+    };
+    Ok(call.finish(output))
 }
 
 async fn turn(provider: &Provider, tools: &Inventory, lines: &mut Vec<Line>) -> Result<(), Box<dyn Error>> {
@@ -63,9 +67,9 @@ async fn turn(provider: &Provider, tools: &Inventory, lines: &mut Vec<Line>) -> 
             return Ok(());
         }
         for call in outcome.calls {
-            let (id, name) = (call.id().to_owned(), call.tool().host_name().to_owned());
-            println!("[running {name}, which the model calls {}]", call.tool());
-            lines.push(Line::Tool { id, name, output: run_tool(&call) });
+            let (Ok(ToolResult { id, tool, output, .. }) | Err(ToolResult { id, tool, output, .. })) =
+                run_tool(call).await;
+            lines.push(Line::Tool { id, name: tool.host_name().to_owned(), output });
         }
     }
 }
