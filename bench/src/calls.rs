@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use codex_codes as codes;
 use codex_dynamic_tools::{
-    catalog::{Abilities, Selection},
+    catalog::{Abilities, Catalog, Selection},
     gate::{Route, Unvalidated, Verdict},
     protocol::Incoming,
     tools::{Toolbox, tool},
@@ -35,6 +35,13 @@ pub struct Search {
 fn search(Search { query, limit, path, exact }: Search) -> String {
     black_box((limit, path, exact));
     query
+}
+
+codex_dynamic_tools::tool_set! {
+    enum Tools {
+        /// Searches.
+        Search(Search) = "search",
+    }
 }
 
 #[derive(Clone)]
@@ -71,6 +78,15 @@ pub fn run() {
         let Verdict::Allowed(call) = callback.validate().unwrap().verdict() else { panic!() };
         responder.result(&toolbox.run(call).now_or_never().unwrap())
     };
+    let typed_catalog = Catalog::new(&Tools::inventory(), &[]).unwrap();
+    let typed = |line: &str| {
+        let Ok(Incoming::ToolCall(id, request)) = Incoming::decode(line) else { panic!() };
+        let (callback, responder) = Unvalidated::receive(id, request, Route::Direct, &typed_catalog);
+        let valid = callback.validate().unwrap().check_arguments().unwrap();
+        let call = valid.approve(async |_| false).now_or_never().unwrap().unwrap();
+        let Tools::Search(arguments) = Tools::of(&call).unwrap();
+        responder.result(&call.finish(search(arguments)))
+    };
     let codex_codes = |line: &str| {
         let Ok(codes::ServerMessage::Request { id, request: codes::ServerRequest::ItemToolCall(call) }) =
             codes::ServerMessage::from_json_str(line)
@@ -92,7 +108,7 @@ pub fn run() {
         serde_json::to_string(&ServerJsonRpcMessage::response(result.into(), message.id)).unwrap()
     };
 
-    heading(&["Work", "Ours", "codex-codes", "rmcp", "Ours is faster by"]);
+    heading(&["Work", "Toolbox", "Tool set", "codex-codes", "rmcp", "The slower of ours is faster by"]);
     let source_code = "    let name = format!(\"tool {n}\");\n".repeat(14_000);
     for (work, query, batch) in
         [("Callback line to reply line", "typestate boundary", 20_000), ("The same, 500 KB each way", &source_code, 10)]
@@ -106,25 +122,26 @@ pub fn run() {
         })
         .to_string();
         assert!(
-            [ours(&callback), codex_codes(&callback), rmcp(&mcp_call)]
+            [ours(&callback), typed(&callback), codex_codes(&callback), rmcp(&mcp_call)]
                 .iter()
                 .all(|reply| reply.contains(&json!(query).to_string()))
         );
 
-        let [ours, codes, rmcp] = race(
+        let [ours, typed, codes, rmcp] = race(
             31,
             batch,
             [
                 &mut || drop(black_box(ours(black_box(&callback)))),
+                &mut || drop(black_box(typed(black_box(&callback)))),
                 &mut || drop(black_box(codex_codes(black_box(&callback)))),
                 &mut || drop(black_box(rmcp(black_box(&mcp_call)))),
             ],
         )
         .map(|millis| millis * 1e3);
         println!(
-            "| {work} | {ours:.2} µs | {codes:.2} µs | {rmcp:.2} µs | {:.1}x, {:.1}x |",
-            codes / ours,
-            rmcp / ours
+            "| {work} | {ours:.2} µs | {typed:.2} µs | {codes:.2} µs | {rmcp:.2} µs | {:.1}x, {:.1}x |",
+            codes / ours.max(typed),
+            rmcp / ours.max(typed)
         );
     }
 
@@ -143,5 +160,5 @@ pub fn run() {
         ],
     )
     .map(|millis| millis * 1e3);
-    println!("| Text delta decoded | {ours:.2} µs | {codes:.2} µs | | {:.1}x |", codes / ours);
+    println!("| Text delta decoded | {ours:.2} µs | | {codes:.2} µs | | {:.1}x |", codes / ours);
 }
