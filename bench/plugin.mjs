@@ -170,9 +170,9 @@ class Session {
   history(count) {
     return Array.from({ length: count / 4 }, (_, n) => {
       const words = (/** @type {number} */ bytes) => `${n} ${'lorem ipsum '.repeat(bytes / 12)}`
-      const [id, text, named] = [`call_${n}`, words(400), { name: 'read', arguments: `{"file_path":"src/${n}.rs"}` }]
-      const call = { type: 'function_call', id: `fc_${n}`, call_id: id, namespace: 'deepseek_harness', ...named }
-      const said = { type: 'message', id: `msg_${n}`, role: 'assistant', content: [{ type: 'output_text', text }] }
+      const [id, text, named] = [`call_old_${n}`, words(400), { name: 'read', arguments: `{"file_path":"src/${n}.rs"}` }]
+      const call = { type: 'function_call', id: `fc_old_${n}`, call_id: id, namespace: 'deepseek_harness', ...named }
+      const said = { type: 'message', id: `msg_old_${n}`, role: 'assistant', content: [{ type: 'output_text', text }] }
       const logged = (/** @type {Json} */ block, /** @type {Json} */ item) =>
         this.assistant([block], { response: this.subject.state(item) })
       return [

@@ -51,8 +51,10 @@ impl UsedIds {
     }
 
     /// Notes an item that the model has just written. Returns whether the service will take it back as it is.
-    pub(crate) fn admit(&mut self, item: &Item<'_>) -> bool {
-        let keeps_id = self.claim_item(item);
+    ///
+    /// Only OpenAI's minds the item's own id. Another server takes back what it wrote, even one id in every response.
+    pub(crate) fn admit(&mut self, item: &Item<'_>, is_openai: bool) -> bool {
+        let keeps_id = self.claim_item(item) || !is_openai;
         let Body::Call(call) = &item.body else { return keeps_id };
         let keeps_call_id = self.claim_call(&call.call_id) == call.call_id;
         keeps_id && keeps_call_id && has_valid_names(call) && oversize_note(&call.input()).is_none()

@@ -147,7 +147,7 @@ impl Machine {
         if let Some(InputItem::Replayed(json)) = &first
             && let Some(item) = Item::parse(json)
         {
-            self.ids.admit(&item);
+            self.ids.admit(&item, self.options.is_openai);
         }
         let mut items = rebuild::items(entries, context, &self.draft.repairs, &mut self.ids);
         items.splice(..0, first);

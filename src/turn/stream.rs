@@ -113,7 +113,11 @@ impl Stream {
 
 impl Machine {
     fn awaited(&self) -> Awaited {
-        let halts = self.drift.is_some_and(Drift::halts_the_turn);
+        let halts = match self.drift {
+            // A response without calls ends its turn, so no request on this thread will hold the item.
+            Some(Drift::RefusableItem) => self.calls.any_unfinished(),
+            drift => drift.is_some_and(Drift::halts_the_turn),
+        };
         if !matches!(self.phase, Phase::Sampling { .. }) || !halts && !self.calls.codex_waits() {
             return Awaited::Codex;
         }
@@ -381,7 +385,7 @@ impl Machine {
             _ => Shown::Text,
         };
         self.on_model_output(shown, matches!(item.body, Body::Reasoning(_)));
-        if !self.ids.admit(item) {
+        if !self.ids.admit(item, self.options.is_openai) {
             self.note(Err(Drift::RefusableItem));
         }
 

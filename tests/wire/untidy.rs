@@ -242,3 +242,19 @@ async fn for_any_log_a_known_rule_costs_no_refusal_and_an_unknown_one_is_not_ref
         host.kit.model.take_requests();
     }
 }
+
+#[tokio::test]
+async fn a_server_that_gives_every_answer_the_same_id_costs_no_extra_request() {
+    let content = json!([{ "type": "output_text", "text": "Done." }]);
+    let answer =
+        Reply::new().item(json!({ "type": "message", "id": "msg_0", "role": "assistant", "content": content }));
+    for (mut host, last_lease) in
+        [(Host::hosted(&[]).await, Lease::Rebuilt(Rebuild::OutOfStep)), (Host::custom(&[]).await, Lease::Continued)]
+    {
+        for _ in 0..3 {
+            host.turn([answer.clone()]).await;
+            host.log.push(Entry::user("More."));
+        }
+        assert_eq!((host.requests(), host.lease(), host.refusals()), (3, last_lease, vec![]));
+    }
+}
