@@ -85,20 +85,17 @@ impl Serialize for Log {
     }
 }
 
-/// Nothing implements this. It is a bound below, so that the compiler's error says how a log is loaded.
-#[diagnostic::on_unimplemented(
-    message = "a `Log` cannot be deserialised, since only a mapping makes its tools' identities",
-    note = "make the field an `Unvalidated<SavedLog>` and call `.validate(&mapping)`, or use `Log::from_json`"
-)]
-pub trait LoadsWithoutMapping<'de> {}
+/// Nothing implements this. It is a bound below, so that its name is in the compiler's error, where serde's own notes
+/// would replace ours.
+pub trait UseAnUnvalidatedSavedLogInstead<'de> {}
 
 #[doc(hidden)]
 impl<'de> Deserialize<'de> for Log
 where
-    Self: LoadsWithoutMapping<'de>,
+    Self: UseAnUnvalidatedSavedLogInstead<'de>,
 {
     fn deserialize<D: Deserializer<'de>>(_: D) -> Result<Self, D::Error> {
-        unreachable!("nothing implements `LoadsWithoutMapping`")
+        unreachable!("nothing implements the bound")
     }
 }
 
