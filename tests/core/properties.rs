@@ -62,7 +62,10 @@ proptest! {
             namespace == NAMESPACE && Mapping::default().identify(tool).mapped_name() == name && (tool != "skill" || names_a_skill)
         });
 
-        let catalog = catalog(&Vec::from_iter(tools), &Vec::from_iter(skill_names));
+        let has_misnamed_loader = tools.contains("harness_skill") && !tools.contains("skill") && !skill_names.is_empty();
+        let planned = Catalog::new(&inventory(&Vec::from_iter(tools)), &skills(&Vec::from_iter(skill_names)));
+        prop_assert_eq!(planned.is_err(), has_misnamed_loader);
+        let Ok(catalog) = planned else { return Ok(()) };
         let call = callback(&catalog, namespace, &name, &arguments.to_string()).validate().ok();
         prop_assert_eq!(call.as_ref().map(|call| call.tool().host_name()), expected);
         if let Some(call) = call {
@@ -72,7 +75,8 @@ proptest! {
     }
 
     #[test]
-    fn any_host_name_maps_to_one_that_codex_accepts_and_maps_back(names in btree_set(host_name(), 1..6)) {
+    fn any_host_name_maps_to_one_that_codex_accepts_and_maps_back(mut names in btree_set(host_name(), 1..6)) {
+        names.insert("skill".to_owned());
         let catalog = Catalog::new(&names.iter().map(|name| spec(name)).collect(), &skills(&["s"])).unwrap();
         let mut back = BTreeSet::new();
         for tool in declared(&catalog) {

@@ -183,3 +183,36 @@ async fn output_that_nobody_reads_is_cut_off_at_the_limit() {
         .await;
     assert!(matches!(step.finish().await, Err(Error::TooLarge { what: "the output of one step", .. })));
 }
+
+#[tokio::test]
+async fn what_codex_says_of_the_account_and_of_capacity_has_its_code() {
+    let cases = [
+        ("workspace routing discovery failed", "other", "TRANSPORT"),
+        ("Failed to refresh token: 503 Service Unavailable", "other", "TRANSPORT"),
+        ("network permission was revoked", "other", "TRANSPORT"),
+        ("No capacity.", "policyCapacityUnavailable", "SERVER"),
+        ("selected workspace missing from routing discovery", "other", "AUTH"),
+    ];
+    for (message, info, code) in cases {
+        let turn = json!({ "id": "turn", "status": "failed", "error": { "message": message, "codexErrorInfo": info } });
+        let mut host = fake(json!({ "turns": [[in_turn("turn/completed", json!({ "turn": turn }))]] })).await;
+        assert_eq!(host.try_step([]).await.unwrap_err().code(), code, "{message}");
+    }
+}
+
+#[tokio::test]
+async fn an_approval_request_is_typed_and_can_be_declined() {
+    let params = json!({ "grantRoot": "/project", "reason": "To save." });
+    let lines = [request("ask", in_turn("item/fileChange/requestApproval", params)), answer("Done.")];
+    let host = fake(json!({ "turns": [lines] })).await;
+    let mut step = host.provider.step(host.request());
+    while let Some(event) = step.next().await {
+        if let Event::Approval(approval) = event {
+            let NativeRequest::FileChange { folder, reason, .. } = approval.request() else { panic!("{approval:?}") };
+            assert_eq!((folder, reason), (Some("/project".into()), Some("To save.".into())));
+            approval.decline();
+        }
+    }
+    assert_eq!(step.finish().await.unwrap().message.text(), "Done.");
+    assert_eq!(reply_to(&host, "ask")["result"]["decision"], "decline");
+}
