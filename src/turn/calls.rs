@@ -327,7 +327,8 @@ impl Calls {
             (Some(Direct::Script | Direct::Wait), ScriptStatus::Aborted) => {
                 draft.report(action);
                 self.running_scripts = self.running_scripts.saturating_sub(1);
-                return self.abandon_scripts(draft);
+                // The script may live on, and its calls must not count as those of the next turn.
+                return self.abandon_scripts(draft).and(Err(Drift::LeftUnfinished));
             }
             (Some(Direct::Script), status) => status != ScriptStatus::Running,
             (Some(Direct::Wait), status) => status == ScriptStatus::Ended,

@@ -52,13 +52,10 @@ async fn an_interrupted_step_stops_its_turn_and_frees_the_session_at_once() {
 async fn dropping_a_turn_at_any_await_leaves_the_session_usable_and_runs_nothing_twice() {
     for exposure in [Exposure::DIRECT, Exposure::SCRIPTS] {
         let kit = kit().await;
-        // A script that was stopped before its call says so in its output, and the model writes it again.
-        kit.model.respond_with(move |request| {
-            match request.outputs().iter().all(|output| output.contains("aborted")) {
-                true if exposure == Exposure::SCRIPTS => Reply::new().script("await tools.deepseek_harness__count({})"),
-                true => call("count"),
-                false => say("Done."),
-            }
+        kit.model.respond_with(move |request| match request.outputs().is_empty() {
+            true if exposure == Exposure::SCRIPTS => Reply::new().script("await tools.deepseek_harness__count({})"),
+            true => call("count"),
+            false => say("Done."),
         });
         let provider = Provider::new(proxied(&kit, json!([])));
         let runs = Arc::new(AtomicUsize::new(0));
