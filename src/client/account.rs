@@ -122,6 +122,14 @@ impl Connection {
         self.account_read().await.is_ok_and(|account| account.kind() == AccountKind::SignedOut)
     }
 
+    /// Why a step cannot run without a sign-in. Codex 0.147.0 ignores a broken `config.toml`, and with it a provider that
+    /// needs none, so that fault comes first.
+    pub(crate) async fn signed_out_error(&self) -> Error {
+        self.sign_in.expect_change();
+        let config = self.request::<IgnoredAny>("config/read", &json!({})).await;
+        config.err().unwrap_or_else(|| Error::Auth("it has no sign-in".into()))
+    }
+
     /// Compares this process's sign-in with that of a `fresh` one. Returns whether this process is still the one to use.
     ///
     /// Codex rewrites the file when it refreshes a token, and that must not cost any session its thread.

@@ -107,6 +107,8 @@ impl Backoff {
         let kind = match (status, fields.error_kind.as_deref()) {
             (Some(429), _) | (_, Some("rate_limit_exceeded")) => FailureKind::RateLimit,
             (Some(500..), _) => FailureKind::Server,
+            // 0.147.0 logs no kind. Its own first wait is a fifth of a second, so a longer one is the service's.
+            (None, None) if fields.retries == 1 && delay > Duration::from_secs(1) => FailureKind::RateLimit,
             _ => FailureKind::Transport,
         };
         Some(Self { turn_id: fields.turn_id, attempt: fields.retries, delay, status, kind })

@@ -26,8 +26,7 @@ pub(super) async fn run(provider: &Provider, request: Request, events: Events) -
     let connection = provider.connection().await?;
     let check_sign_in = async {
         if shared.config.token_command.is_empty() && connection.is_signed_out().await {
-            connection.sign_in.expect_change();
-            return Err(Error::Auth("it has no sign-in".into()));
+            return Err(connection.signed_out_error().await);
         }
         Ok(())
     };

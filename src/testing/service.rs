@@ -23,7 +23,8 @@ pub struct Service {
     pub models: Vec<Value>,
     /// The `requirements.toml` of a [`SignIn::Enterprise`](super::SignIn::Enterprise). Set it before Codex starts.
     pub requirements: String,
-    /// Whether the user has typed the code of a device sign-in, which then succeeds.
+    /// Whether the user has typed the code of a device sign-in, which then succeeds. Do not start a sign-in on Codex
+    /// 0.147.0, which cannot be pointed at the stand-in for that.
     pub device_code_entered: bool,
     /// The most input tokens in a request, at four bytes each. By default there is no limit.
     pub context_window: Option<usize>,

@@ -80,6 +80,7 @@ async fn the_account_and_its_limits_can_be_read_and_come_as_events() {
 #[tokio::test]
 async fn codexs_own_sign_in_can_be_cancelled_and_finished() {
     let mut host = Host::hosted(&[]).await;
+    assert!(!host.is_old_codex().await, "Codex 0.147.0 would send its sign-in to the real service");
     host.kit.sign_in(&SignIn::SignedOut).unwrap();
     let cancelled = host.provider.login(LoginFlow::DeviceCode).await.unwrap();
     assert_eq!(cancelled.user_code(), Some("MADE-UP"));
