@@ -2,6 +2,7 @@
 //! has one owner, and a live history equals its rebuild.
 #![no_main]
 
+#[expect(dead_code, reason = "only the test counts what was checked")]
 #[path = "../../tests/core/simulation/mod.rs"]
 mod simulation;
 
